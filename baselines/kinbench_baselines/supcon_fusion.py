@@ -1,0 +1,82 @@
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from kinbench import About, Backbone, Batch, Method, PersonPairs, Stage, TrainingInfo
+from kinbench_baselines.augmentation import augment
+from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.losses import binary_loss, nt_xent
+
+PAPER = (
+    "Bendib, Supervised Contrastive Learning and Feature Fusion for Improved Kinship "
+    "Verification, arXiv:2302.09556"
+)
+
+
+class SupConFusion(Method):
+    """Contrastive fine-tuning, then a classifier on quadratically fused embeddings."""
+
+    about = About(paper=PAPER, licence="MIT", extra_data="none", cost=2)
+
+    class Config(FineTuning):
+        lr: PositiveFloat = 5e-5
+        weight_decay: float = 1e-4
+        pairs: PositiveInt = 32
+        temperature: PositiveFloat = 0.07
+        fusion_lr: PositiveFloat = 1e-4
+
+    quick = QUICK | {"lr": 1e-4, "fusion_lr": 1e-3}
+    quick_from_scratch = FROM_SCRATCH | {"fusion_lr": 3e-3}
+
+    def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
+        super().__init__(backbone, config, training)
+        size = backbone.embedding_size
+        self.projection = nn.Sequential(nn.Linear(size, 512), nn.ReLU(), nn.Linear(512, 128))
+        self.classifier = nn.Sequential(nn.Linear(2 * size, 256), nn.ReLU(), nn.Linear(256, 1))
+
+    def logits(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.classifier(torch.cat([a**2 - b**2, (a - b) ** 2], dim=1)).squeeze(1)
+
+    def score(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.logits(first, second).sigmoid()
+
+    def contrastive_loss(self, batch: Batch) -> Tensor:
+        faces = augment(
+            batch.faces, jitter=0.8, hue=0.2, jitter_chance=0.8, grey_chance=0.2, flip=True
+        )
+        return nt_xent(self.projection(self.encode(faces)), self.config.temperature)
+
+    def fusion_loss(self, batch: Batch) -> Tensor:
+        return binary_loss(self.logits(*self.encode(batch.faces).chunk(2)), batch.kin)
+
+    def fusion_stage(self, paper_steps: int) -> Stage:
+        return Stage(
+            sampler=PersonPairs(max(self.config.pairs // 2, 2), non_kin=True),
+            optimizer=torch.optim.Adam(
+                self.classifier.parameters(), self.config.fusion_lr, fused=True
+            ),
+            loss=self.fusion_loss,
+            paper_steps=paper_steps,
+        )
+
+    def stages(self) -> list[Stage]:
+        contrastive = Stage(
+            sampler=PersonPairs(self.config.pairs),
+            optimizer=fine_tuner(self, self.projection),
+            loss=self.contrastive_loss,
+            paper_steps=1500,
+            fixed_batch_norm=self.config.fixed_batch_norm,
+        )
+        return [contrastive, self.fusion_stage(1500)]
+
+
+class SupConFusionFrozen(SupConFusion):
+    """SupCon-fusion's classifier on a frozen backbone."""
+
+    about = About(paper=PAPER, licence="MIT", extra_data="none", cost=0.5)
+    quick = {"fusion_lr": 1e-3}
+    quick_from_scratch = {"fusion_lr": 3e-3}
+
+    def stages(self) -> list[Stage]:
+        # With the backbone frozen, the first stage would train only a head that is thrown away.
+        return [self.fusion_stage(1250)]

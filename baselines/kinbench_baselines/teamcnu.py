@@ -1,0 +1,48 @@
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
+from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.losses import nt_xent
+
+
+class TeamCNU(Method):
+    """Contrastive fine-tuning through a projection head; scores by cosine (RFIW 2021)."""
+
+    about = About(
+        paper="Zhang et al., Supervised Contrastive Learning for Facial Kinship "
+        "Recognition, FG 2021",
+        licence="MIT",
+        extra_data="none",
+    )
+
+    class Config(FineTuning):
+        pairs: PositiveInt = 25
+        temperature: PositiveFloat = 0.08
+
+    quick = QUICK | {"lr": 1e-4}
+    quick_from_scratch = FROM_SCRATCH
+
+    def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
+        super().__init__(backbone, config, training)
+        self.projection = nn.Sequential(
+            nn.Linear(backbone.embedding_size, 256),
+            nn.BatchNorm1d(256),
+            nn.ReLU(),
+            nn.Linear(256, 128),
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        return nt_xent(self.projection(self.encode(batch.faces)), self.config.temperature)
+
+    def stages(self) -> list[Stage]:
+        return [
+            Stage(
+                sampler=KinPairs(self.config.pairs),
+                optimizer=fine_tuner(self, self.projection),
+                loss=self.loss,
+                paper_steps=80 * 50,
+                paper_validations=80,
+                fixed_batch_norm=self.config.fixed_batch_norm,
+            )
+        ]

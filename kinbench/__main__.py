@@ -1,0 +1,3 @@
+from kinbench.cli.main import main
+
+main()

@@ -1,0 +1,123 @@
+"""`kinbench audit`"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kinbench.data.controlled import controlled_pairs
+from kinbench.data.images import UnreadableImage, mean_colour, read_image
+from kinbench.data.pairs import distinct, side_codes
+from kinbench.data.readers import read_pairs
+from kinbench.data.root import DataRoot
+from kinbench.dataset import KEPT_APART, Dataset, data_root
+from kinbench.errors import KinbenchError
+from kinbench.protocol import Protocol
+from kinbench.result import Control, standing
+from kinbench.stats.audit import Audit, audit_list, overlap_of
+from kinbench.stats.controls import colour_distances, controls_of
+
+Folds = list[tuple[pd.DataFrame, pd.DataFrame]]
+
+
+def audit(
+    lists: str | Path | Sequence[str | Path] = (),
+    *,
+    protocol: str | Path | None = None,
+    data: str | Path | None = None,
+    relations: Sequence[str] = (),
+) -> Audit:
+    """Find shortcuts, leaks and thin groups in pair lists, or in a protocol's lists.
+
+    Among several lists, the controls are tested on the last.
+    """
+    files = [
+        Path(each).expanduser() for each in ([lists] if isinstance(lists, str | Path) else lists)
+    ]
+    if bool(files) == bool(protocol):
+        raise KinbenchError("Name either pair lists or --protocol.")
+    if protocol:
+        dataset = Dataset.from_lists(str(protocol), data)
+        subject, mark = dataset.name, standing(dataset.protocol.synthetic, dataset.official)
+        root, version = dataset.root, dataset.protocol.spec.version
+        splits = [
+            {role: getattr(split, role) for role in ("train", "select", "validation", "test")}
+            for split in dataset.splits
+        ]
+        tables = (
+            splits[0]
+            if len(splits) == 1
+            else {"test": pd.concat((each["test"] for each in splits), ignore_index=True)}
+        )
+        overlaps = [overlap_of(split, roles) for split in splits for roles in KEPT_APART]
+    else:
+        subject, mark, root, version = files[-1].name, None, data_root(Protocol(), data), 1
+        tables = {str(file): read_pairs(file, kin_only=True, relations=relations) for file in files}
+        splits, names = [{"test": tables[str(files[-1])]}], list(tables)
+        overlaps = [
+            overlap_of(tables, (one, other))
+            for place, one in enumerate(names)
+            for other in names[place + 1 :]
+        ]
+
+    colours = _colours(
+        root,
+        [
+            table
+            for split in splits
+            for role, table in split.items()
+            if role in ("validation", "test")
+        ],
+    )
+
+    def controls(controlled: bool) -> dict[str, Control]:
+        def view(pairs: pd.DataFrame) -> pd.DataFrame:
+            return _with_colour(controlled_pairs(pairs, version) if controlled else pairs, colours)
+
+        if protocol:
+            folds = [(view(split["validation"]), view(split["test"])) for split in splits]
+        else:
+            folds = _halves(view(splits[0]["test"]))
+        return controls_of(
+            [(fit, test) for fit, test in folds if fit["label"].nunique() == 2 and len(test)]
+        )
+
+    return Audit(
+        subject=subject,
+        standing=mark,
+        controls=controls(controlled=False),
+        controlled_controls=controls(controlled=True),
+        lists={name: audit_list(table) for name, table in tables.items() if len(table)},
+        overlaps=[each for each in overlaps if each.families or each.faces],
+    )
+
+
+def _halves(pairs: pd.DataFrame) -> Folds:
+    """A lone list has no validation pairs, so each half of its families is fitted on the other."""
+    odd = pd.factorize(pairs["first_family"], sort=True)[0] % 2 == 1
+    halves = [(pairs[odd], pairs[~odd]), (pairs[~odd], pairs[odd])]
+    return halves if all(fit["label"].nunique() == 2 for fit, _ in halves) else [(pairs, pairs)]
+
+
+def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]] | None:
+    names = list({name for table in tables for name in distinct(table)})
+    files = [file for name in names if (file := root.locate_image(name))]
+    if len(files) < len(names):
+        return None
+    try:
+        with ThreadPoolExecutor() as pool:
+            return dict(
+                zip(names, pool.map(lambda file: mean_colour(read_image(file)), files), strict=True)
+            )
+    except UnreadableImage:
+        return None
+
+
+def _with_colour(pairs: pd.DataFrame, colours: dict[str, list[int]] | None) -> pd.DataFrame:
+    if colours is None or pairs.empty:
+        return pairs
+    first, second, names = side_codes(pairs)
+    by_face = np.array([colours[name] for name in names], dtype=np.float32)
+    return pairs.assign(colour_distance=colour_distances(by_face, first, second))

@@ -1,0 +1,102 @@
+"""`kinbench submit`, `verify` and `leaderboard`"""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from kinbench import registry
+from kinbench.board.entry import Entry, entry_folders, write_entry
+from kinbench.board.ranking import Ranking, rankings_of
+from kinbench.board.tables import flat_rows, paper_shaped_tables, ranking_table, tables_from_papers
+from kinbench.board.verification import check_against, check_alone
+from kinbench.dataset import Dataset
+from kinbench.errors import KinbenchError, unknown_name
+from kinbench.files import write_text
+from kinbench.report.table import Table, as_csv, as_latex, as_markdown, as_text
+from kinbench.result import Result
+from kinbench.runs.folder import read_result, read_scores
+
+_WRITERS = {"table": as_text, "markdown": as_markdown, "latex": as_latex}
+FORMATS = (*_WRITERS, "csv", "html")
+
+
+class Verdict(NamedTuple):
+    entry: Path
+    problem: str | None
+    # Whether the protocol's lists were at hand, so that every figure from scores was made again.
+    recomputed: bool = False
+
+
+def submit(
+    run: Result | str | Path, leaderboard: str | Path = "leaderboard", *, name: str | None = None
+) -> Path:
+    """Write a run's entry into a leaderboard folder, and return the entry's folder."""
+    result = read_result(run)
+    if result.protocol_version is None:
+        raise KinbenchError(
+            "Only `kinbench run` makes entries: scores from elsewhere follow no protocol."
+        )
+    return write_entry(result, read_scores(result), Path(leaderboard).expanduser(), name)
+
+
+def verify(
+    leaderboard: str | Path = "leaderboard", *, data: str | Path | None = None
+) -> list[Verdict]:
+    """Check each entry against itself and, where they are at hand, against its protocol's lists."""
+    installed = {each.name for each in registry.installed("protocol")}
+
+    @cache
+    def lists_of(protocol: str) -> Dataset | None:
+        try:
+            # Only an installed protocol is loaded: an entry must not be able to name a file to run.
+            return Dataset.from_lists(protocol, data) if protocol in installed else None
+        except KinbenchError:
+            return None
+
+    verdicts = []
+    for folder in entry_folders(Path(leaderboard).expanduser()):
+        try:
+            entry = Entry.read(folder)
+            check_alone(entry)
+            dataset, result = lists_of(entry.result.protocol), entry.result
+            at_hand = dataset and (dataset.lists_digest, dataset.protocol.spec.version) == (
+                result.provenance.lists_digest,
+                result.protocol_version,
+            )
+            if dataset and at_hand:
+                check_against(entry, dataset)
+            verdicts.append(Verdict(folder, None, bool(at_hand)))
+        except (KinbenchError, TypeError, ValueError) as error:
+            verdicts.append(Verdict(folder, str(error)))
+    return verdicts
+
+
+def leaderboard(
+    folder: str | Path = "leaderboard", *, format: str = "table", out: str | Path | None = None
+) -> str | Path:
+    """The leaderboard as text or, with `out`, the file written. `html` writes a site's folder."""
+    if format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    if format == "html":
+        from kinbench.board.site import write_site
+
+        return write_site(_rankings_in(folder), Path(out or "site").expanduser())
+    text = (
+        as_csv(flat_rows(_rankings_in(folder)))
+        if format == "csv"
+        else _WRITERS[format](tables_in(folder))
+    )
+    if out is None:
+        return text
+    write_text(Path(out).expanduser(), text)
+    return Path(out)
+
+
+def tables_in(folder: str | Path) -> list[Table]:
+    rankings = _rankings_in(folder)
+    in_detail = [table for ranking in rankings for table in paper_shaped_tables(ranking)]
+    return [*map(ranking_table, rankings), *in_detail, *tables_from_papers(rankings)]
+
+
+def _rankings_in(folder: str | Path) -> list[Ranking]:
+    return rankings_of(map(Entry.read, entry_folders(Path(folder).expanduser())))

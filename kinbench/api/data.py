@@ -1,0 +1,94 @@
+"""`kinbench data check`, `lists` and `prepare`"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kinbench import registry
+from kinbench.backbones.catalogue import detector_beside
+from kinbench.data.pairs import FAMILIES, distinct
+from kinbench.data.root import blob_id
+from kinbench.data.store import Align
+from kinbench.dataset import Dataset, data_root, load_protocol
+from kinbench.downloads import download
+from kinbench.errors import KinbenchError
+from kinbench.progress import say
+from kinbench.result import standing
+from kinbench.runs.options import Options
+
+
+@dataclass
+class DataCheck:
+    protocol: str
+    found: list[str] = field(default_factory=list)
+    problem: str | None = None
+
+
+def check(protocol: str | Path | None = None, data: str | Path | None = None) -> list[DataCheck]:
+    """Say what one protocol, or each installed one, finds in the data folder and what it lacks."""
+    if protocol:
+        load_protocol(str(protocol))
+    names = [str(protocol)] if protocol else [each.name for each in registry.installed("protocol")]
+    return [_check(name, data) for name in names]
+
+
+def _check(protocol: str, data: str | Path | None) -> DataCheck:
+    report = DataCheck(protocol)
+    try:
+        dataset = Dataset.from_lists(protocol, data)
+        report.found.append(
+            f"{standing(dataset.protocol.synthetic, dataset.official)} in {dataset.root.path}"
+        )
+        for role, listed in dataset.root.lists.items():
+            kind = "as released" if listed.official else "custom"
+            report.found.append(f"{role}: {listed.path.relative_to(dataset.root.path)} ({kind})")
+        for role in ("train", "validation", "test"):
+            pairs = getattr(dataset.splits[0], role)
+            folds = (
+                f" in the first of {len(dataset.splits)} folds" if len(dataset.splits) > 1 else ""
+            )
+            report.found.append(
+                f"{len(pairs):,} {role} pairs from "
+                f"{len(distinct(pairs[pairs['label']], FAMILIES)):,} families{folds}"
+            )
+        report.found.append(f"{len(dataset.files):,} of {len(dataset.names):,} images")
+        dataset.checked()
+    except KinbenchError as error:
+        report.problem = str(error)
+    return report
+
+
+def lists(protocol: str, data: str | Path | None = None) -> list[Path]:
+    """Download the protocol's official lists, which are MIT-licensed. No file is overwritten."""
+    chosen = load_protocol(protocol)[1]
+    root, saved = data_root(chosen, data), []
+    specs = {role: spec for role, spec in chosen.spec.lists.items() if spec.url and spec.blob}
+    if not specs or chosen.own_data():
+        raise KinbenchError(f"The protocol '{protocol}' has no lists to download.")
+    for role, spec in specs.items():
+        if existing := root.find(spec.paths[0]):
+            root.record(role, existing, [spec.blob])
+            if not root.lists[role].official:
+                say(
+                    f"{existing} is not the official list, and was kept. Move it away "
+                    "to get that one."
+                )
+        else:
+            saved.append(root.path / spec.paths[0])
+            download(spec.url, saved[-1], lambda file: blob_id(file.read_bytes()), spec.blob)
+    return saved
+
+
+def prepare(
+    protocol: str | Path,
+    data: str | Path | None = None,
+    *,
+    backbone: str | Path | None = None,
+    detector: str | Path | None = None,
+    align: Align = "auto",
+    drop_missing: bool = False,
+) -> dict[str, int]:
+    """Fill the face store as a run would, and count how the faces were made."""
+    options = Options(protocol=str(protocol), align=align)
+    dataset = Dataset.open(options.protocol, data, drop_missing)
+    detector = detector or detector_beside(str(backbone or dataset.protocol.default_backbone))
+    return dataset.faces(dataset.names, align=align, detector=str(detector)).counts()

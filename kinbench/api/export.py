@@ -1,0 +1,36 @@
+"""A run's scores and decisions, for other tools."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kinbench.errors import KinbenchError, unknown_name
+from kinbench.result import VIEWS, Result
+from kinbench.runs.folder import read_scores
+from kinbench.stats.views import decided_pairs
+
+__all__ = ["metric_frame", "read_scores"]
+
+
+def metric_frame(
+    run: Result | str | Path,
+    view: str = "controlled",
+    metrics: Mapping[str, Callable[..., float]] | None = None,
+) -> Any:
+    """A fairlearn MetricFrame of the test pairs that have a group, at the run's threshold."""
+    from fairlearn.metrics import MetricFrame, false_negative_rate, false_positive_rate
+    from sklearn.metrics import accuracy_score
+
+    if view not in VIEWS:
+        raise unknown_name("view", view, VIEWS)
+    decided = decided_pairs(read_scores(run), view)
+    decided = decided[decided["group"].ne("")]
+    if decided.empty:
+        raise KinbenchError("These pairs have no groups.")
+    usual = {"accuracy": accuracy_score, "fmr": false_positive_rate, "fnmr": false_negative_rate}
+    return MetricFrame(
+        metrics=dict(metrics or usual),
+        y_true=decided["label"].to_numpy(int),
+        y_pred=(decided["label"] != decided["wrong"]).to_numpy(int),
+        sensitive_features={"group": decided["group"].to_numpy(object)},
+    )

@@ -1,0 +1,17 @@
+"""`kinbench list`"""
+
+import builtins
+from dataclasses import asdict
+from typing import Any
+
+from kinbench import registry
+from kinbench.backbones.catalogue import NAMED
+
+
+def list() -> dict[str, builtins.list[dict[str, Any]]]:
+    """The installed methods and protocols, and the backbones that have a name."""
+    return {
+        "methods": [asdict(each) for each in registry.installed("method")],
+        "protocols": [asdict(each) for each in registry.installed("protocol")],
+        "backbones": [{"name": name, "summary": summary} for name, summary in NAMED.items()],
+    }

@@ -1,0 +1,1 @@
+"""Pretrained face networks, as trainable torch modules."""

@@ -1,0 +1,1 @@
+"""Leaderboard entries, their ranking and their tables."""

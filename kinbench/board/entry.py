@@ -1,0 +1,169 @@
+"""A leaderboard entry: a result, its scores and its counts, with no image name or local path."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from kinbench.data.pairs import FAMILIES, side_codes
+from kinbench.errors import KinbenchError
+from kinbench.files import digest_of, file_digest, slug, write_text
+from kinbench.result import VIEWS, Record, Result, read_record
+from kinbench.runs.folder import MAX_TABLE_ROWS, SCORES, read_table, write_table
+from kinbench.runs.options import command_line, setting_words
+from kinbench.stats.views import decided_pairs
+
+ENTRY_VERSION = 1
+ENTRY, COUNTS = "entry.json", "counts.parquet"
+SCORE_COLUMNS = ["fold", "role", "view", "label", "score"]
+CELL_COLUMNS = ["view", "subset", "group", "relation", "label", *FAMILIES]
+
+
+class Stored(Record):
+    schema_version: int = ENTRY_VERSION
+    name: str
+    result: Result
+    files: dict[str, str]
+    # Of everything above. It shows that a figure was edited; it is not a signature.
+    checksum: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    name: str
+    result: Result
+
+    @classmethod
+    def read(cls, folder: Path) -> "Entry":
+        stored = read_record(Stored, folder / ENTRY, ENTRY_VERSION)
+        fields = json.loads((folder / ENTRY).read_bytes())
+        if fields.pop("checksum", None) != digest_of(fields):
+            raise KinbenchError(f"{folder / ENTRY} was edited after it was submitted.")
+        for file in (SCORES, COUNTS):
+            if not (folder / file).is_file() or file_digest(folder / file) != stored.files.get(
+                file
+            ):
+                raise KinbenchError(
+                    f"{folder / file} is missing, or changed after it was submitted."
+                )
+        return cls(folder, stored.name, stored.result)
+
+    def scores(self) -> pd.DataFrame:
+        return read_table(self.folder / SCORES, SCORE_COLUMNS)
+
+    def counts(self) -> pd.DataFrame:
+        counts = read_table(self.folder / COUNTS, [*CELL_COLUMNS, "pairs", "errors"])
+        possible = (counts["pairs"] > 0) & counts["errors"].between(0, counts["pairs"])
+        if not possible.all() or counts["pairs"].astype(float).sum() > MAX_TABLE_ROWS:
+            raise KinbenchError(f"{self.folder / COUNTS} holds impossible counts.")
+        return counts
+
+
+def entry_folders(leaderboard: Path) -> list[Path]:
+    if not leaderboard.is_dir():
+        raise KinbenchError(f"There is no folder {leaderboard}. `kinbench submit RUN` starts one.")
+    folders = {file.parent for name in (ENTRY, COUNTS) for file in leaderboard.rglob(name)}
+    if found := sorted(
+        folder for folder in folders if not folder.parent.name.startswith(".partial-")
+    ):
+        return found
+    raise KinbenchError(f"{leaderboard} has no entries. Add one with `kinbench submit RUN`.")
+
+
+def conditions(result: Result) -> str:
+    """A digest of all that runs must share to be ranked together."""
+    provenance = result.provenance
+    return digest_of(
+        [
+            *(result.protocol, result.protocol_version, result.standing, result.budget),
+            *(provenance.lists_digest, result.trained_on, provenance.training_lists_digest),
+            provenance.weights_sha256 or result.backbone,
+        ]
+    )
+
+
+def counts_of(scores: pd.DataFrame) -> pd.DataFrame:
+    """Pairs and errors for each pair of families, which are known by number only."""
+    decided = pd.concat((decided_pairs(scores, view) for view in VIEWS), ignore_index=True)
+    decided[FAMILIES[0]], decided[FAMILIES[1]], _ = side_codes(decided, FAMILIES)
+    return decided.groupby(CELL_COLUMNS)["wrong"].agg(pairs="size", errors="sum").reset_index()
+
+
+def pairs_from(counts: pd.DataFrame, view: str) -> pd.DataFrame:
+    """A row for each counted pair. `wrong` is a fraction where errors are a mean over seeds."""
+    counts = counts[counts["view"].eq(view)].reset_index(drop=True)
+    pairs = counts.loc[counts.index.repeat(counts["pairs"])]
+    wrong = (pairs["errors"] - pairs.groupby(level=0).cumcount()).clip(0, 1)
+    return pairs.assign(wrong=wrong.astype(float)).reset_index(drop=True)
+
+
+def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: str | None) -> Path:
+    result = _without_paths(result)
+    changed = " ".join(setting_words(result.provenance.settings))
+    name = (name or (f"{result.method} ({changed})" if changed else result.method)).strip()
+    stem = f"{slug(name)}-{digest_of([conditions(result), name])[:6]}"
+    folder = leaderboard / "entries" / slug(result.protocol) / f"{stem}-seed{result.seed}"
+    for other in map(Entry.read, sorted(folder.parent.glob(f"{stem}-seed*"))):
+        if other.folder == folder and other.result.provenance.key == result.provenance.key:
+            return folder
+        if other.folder == folder or other.result.provenance.config != result.provenance.config:
+            raise KinbenchError(
+                f"{other.folder} holds another run named '{name}'. Pass another --name, or "
+                "remove that entry."
+            )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        staged = Path(scratch, folder.name)
+        write_table(staged / SCORES, scores[SCORE_COLUMNS])
+        write_table(staged / COUNTS, counts_of(scores))
+        files = {file: file_digest(staged / file) for file in (SCORES, COUNTS)}
+        fields = Stored(name=name, result=result, files=files).model_dump(
+            mode="json", exclude={"checksum": True, "result": {"folder"}}
+        )
+        write_text(
+            staged / ENTRY,
+            json.dumps({**fields, "checksum": digest_of(fields)}, separators=(",", ":")) + "\n",
+        )
+        shutil.move(staged, folder)
+    return folder
+
+
+def _file_name(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _file_name(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_file_name(item) for item in value]
+    is_path = isinstance(value, str) and (value.startswith("~") or PureWindowsPath(value).root)
+    return PureWindowsPath(value).name if is_path else value
+
+
+def _without_paths(result: Result) -> Result:
+    provenance = result.provenance
+    fields = ("method_reference", "backbone_reference", "config", "settings")
+    cleaned = {field: _file_name(getattr(provenance, field)) for field in fields}
+    common = {
+        "align": provenance.align != "auto" and provenance.align,
+        "drop-missing": bool(result.dropped_pairs),
+        "precision": provenance.precision,
+    }
+    training = {
+        "protocol": result.trained_on or result.protocol,
+        "method": cleaned["method_reference"],
+        "backbone": cleaned["backbone_reference"],
+        "budget": result.budget if result.budget == "paper" else "quick",
+        "seed": result.seed,
+        "set": setting_words(cleaned["settings"]),
+    }
+    command = command_line("run", training | common)
+    if result.trained_on:
+        command += "\n" + command_line(
+            "run", {"protocol": result.protocol, "from": "RUN", **common}
+        )
+    return result.model_copy(
+        update={"provenance": provenance.model_copy(update={**cleaned, "command": command})}
+    )

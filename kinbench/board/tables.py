@@ -1,0 +1,256 @@
+"""The leaderboard's tables: the ranking, and the shapes that the papers print."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+
+from kinbench import registry
+from kinbench.board.ranking import Ranking, Row
+from kinbench.dataset import load_protocol
+from kinbench.errors import KinbenchError
+from kinbench.report.summary import NONE, THIN, UNITS, interval, marked, percent, published_table
+from kinbench.report.table import Table
+from kinbench.result import VIEWS, Result
+from kinbench.stats.controls import TITLES
+
+_FEWEST_VARIANTS = 3
+
+
+def title_of(ranking: Ranking) -> str:
+    result = ranking.result
+    parts = [
+        f"{result.protocol} v{result.protocol_version}",
+        result.standing.upper(),
+        result.backbone,
+    ]
+    return " · ".join(
+        filter(
+            None,
+            [
+                *parts,
+                f"{result.budget} budget",
+                result.trained_on and f"trained on {result.trained_on}",
+            ],
+        )
+    )
+
+
+def rank_of(row: Row) -> str:
+    if not row.best_rank:
+        return NONE
+    return str(row.best_rank) + (f"–{row.worst_rank}" if row.worst_rank > row.best_rank else "")
+
+
+def ranking_table(ranking: Ranking) -> Table:
+    columns = ["Rank", "Method", "Controlled", "Published", "AUC", "Seeds", "Seed std", "Fairness"]
+    table = Table(title_of(ranking), columns, labels=2)
+    for row in ranking.rows:
+        controlled, published = row.views["controlled"], row.views["published"]
+        auc = row.mean(lambda result: result.views.controlled.auc.value)
+        figures = [interval(controlled.accuracy), interval(published.accuracy), percent(auc)]
+        table.rows.append(
+            [
+                rank_of(row),
+                row.name,
+                *figures,
+                str(len(row.entries)),
+                percent(row.seed_std, 2),
+                controlled.fairness.verdict or NONE,
+            ]
+        )
+    for name, accuracies in controls_in(ranking).items():
+        table.rows.append(
+            [NONE, f"control: {TITLES.get(name, name)}", *map(percent, accuracies), *[NONE] * 4]
+        )
+    judged = ranking.rows[0].views["controlled"].fairness.verdict_floor.groups
+    table.notes = [
+        f"Accuracy in the controlled view and on the lists as published. {UNITS} A rank is "
+        "the range that "
+        "paired tests with Holm's correction leave open. Controls cannot see kinship, and "
+        "should score 50. "
+        + (
+            f"The fairness verdict covers {', '.join(judged)}."
+            if len(judged) > 1
+            else "Fewer than two groups have enough families for a fairness verdict."
+        )
+    ]
+    return table
+
+
+def controls_in(ranking: Ranking) -> dict[str, tuple[float | None, float | None]]:
+    """Controlled and published accuracy. Controls do not depend on the method."""
+    views = ranking.result.views
+    return {
+        name: (control.accuracy.value, views.published.controls[name].accuracy.value)
+        for name, control in views.controlled.controls.items()
+        if control.accuracy.value is not None and name in views.published.controls
+    }
+
+
+def paper_shaped_tables(ranking: Ranking) -> list[Table]:
+    tables = [
+        table
+        for field in ("by_subset", "by_group", "by_relation")
+        for view in reversed(VIEWS)
+        if (table := _breakdown(ranking, field, view))
+    ]
+    tables += [*_angles(ranking), *_ablations(ranking)]
+    for table in tables:
+        table.title += f" · {title_of(ranking)}"
+    return tables
+
+
+def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
+    cells = getattr(ranking.rows[0].views[view], field)
+    if len(cells) < 2:
+        return None
+    spread = ["Std", "Noise floor"] if field == "by_group" else []
+    columns = ["Method", *(marked(name, cell) for name, cell in cells.items()), "Avg", *spread]
+    table = Table(f"Accuracy by {field.removeprefix('by_')}, {view} view", columns)
+    for row in ranking.rows:
+        shown = row.views[view]
+        values = [getattr(shown, field)[name].accuracy.value for name in cells] + [
+            shown.accuracy.value
+        ]
+        values += [shown.group_std.value, shown.noise_floor.expected] if spread else []
+        table.rows.append([row.name, *map(percent, values)])
+    table.notes = [
+        "Avg pools the pairs."
+        + " The noise floor is the Std expected of a perfectly fair method." * bool(spread)
+    ]
+    table.notes += [THIN] * any(cell.too_few_families for cell in cells.values())
+    return table
+
+
+def _angle(kind: str, group: str | None, result: Result) -> float | None:
+    if group is None:
+        return getattr(result.angle_std, kind)
+    return getattr(result.angles[group], kind).value if group in result.angles else None
+
+
+def _angles(ranking: Ranking) -> Iterator[Table]:
+    angles = ranking.result.angles
+    if len(angles) < 2:
+        return
+    table = Table("Angles in degrees", ["Method", "Angle", *angles, "Std"], labels=2)
+    for row in ranking.rows:
+        for kind in ("intra", "inter"):
+            values = [row.mean(partial(_angle, kind, group)) for group in (*angles, None)]
+            table.rows.append(
+                [row.name, kind, *(NONE if value is None else f"{value:.1f}" for value in values)]
+            )
+    table.notes = [f"{name}: {each.note}." for name, each in angles.items() if each.note]
+    yield table
+
+
+def _ablations(ranking: Ranking) -> Iterator[Table]:
+    """For each paper with several variants here, a table of the settings that tell them apart."""
+
+    def paper(row: Row) -> str:
+        return row.result.about.paper if row.result.about else "none"
+
+    for source, group in groupby(sorted(ranking.rows, key=paper), key=paper):
+        rows = list(group)
+        configs = [row.result.provenance.config for row in rows]
+        keys = [
+            key
+            for key in configs[0]
+            if all(key in each for each in configs)
+            and len({str(each[key]) for each in configs}) > 1
+        ]
+        if source == "none" or len(rows) < _FEWEST_VARIANTS or not keys:
+            continue
+        figures = ["Published Avg", "Published Std", "Controlled Avg", "Controlled Std"]
+        table = Table(
+            "Ablation",
+            ["Method", *keys, *figures],
+            notes=[f"Variants of {source}, as measured here."],
+            labels=1 + len(keys),
+        )
+        for row, config in zip(rows, configs, strict=True):
+            values = [
+                estimate.value
+                for view in VIEWS
+                for estimate in (row.views[view].accuracy, row.views[view].group_std)
+            ]
+            table.rows.append(
+                [row.name, *(str(config[key]) for key in keys), *map(percent, values)]
+            )
+        table.rows.sort(key=lambda cells: (cells[1 : 1 + len(keys)], cells[0]))
+        yield table
+
+
+def tables_from_papers(rankings: list[Ranking]) -> list[Table]:
+    tables = []
+    # Only an installed protocol is loaded: an entry must not be able to name a file to run.
+    installed = {each.name for each in registry.installed("protocol")}
+    for name in sorted(installed & {ranking.result.protocol for ranking in rankings}):
+        try:
+            published = load_protocol(name)[1].spec.published
+        except KinbenchError:
+            continue
+        for table in map(published_table, published):
+            table.title += f" · {name}"
+            tables.append(table)
+    return tables
+
+
+def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
+    """One record for each method and control, with rates as fractions."""
+    records = []
+    for ranking in rankings:
+        result = ranking.result
+        shared = {
+            "ranking": f"{result.protocol}-{ranking.key[:6]}",
+            **{
+                key: getattr(result, key)
+                for key in (
+                    "protocol",
+                    "protocol_version",
+                    "standing",
+                    "backbone",
+                    "budget",
+                    "trained_on",
+                )
+            },
+        }
+        for row in ranking.rows:
+            record = shared | {"kind": "method", "method": row.name, "seeds": len(row.entries)}
+            record |= {
+                "best_rank": row.best_rank or None,
+                "worst_rank": row.worst_rank or None,
+                "seed_std": row.seed_std,
+            }
+            for name, view in reversed(row.views.items()):
+                figures = {
+                    "accuracy": view.accuracy.value,
+                    "low": view.accuracy.low,
+                    "high": view.accuracy.high,
+                }
+                figures |= {
+                    "group_std": view.group_std.value,
+                    "noise_floor": view.noise_floor.expected,
+                }
+                for cells in (view.by_group, view.by_relation, view.by_subset):
+                    figures |= {
+                        f"accuracy_{part}": cell.accuracy.value for part, cell in cells.items()
+                    }
+                record |= {f"{name}_{key}": value for key, value in figures.items()}
+            records.append(record)
+        for name, (controlled, published) in controls_in(ranking).items():
+            records.append(
+                shared
+                | {
+                    "kind": "control",
+                    "method": name,
+                    "controlled_accuracy": controlled,
+                    "published_accuracy": published,
+                }
+            )
+    return [
+        {
+            key: round(value, 6) if isinstance(value, float) else value
+            for key, value in record.items()
+        }
+        for record in records
+    ]

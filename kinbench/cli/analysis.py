@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import kinbench
+from kinbench.cli import options
+from kinbench.report.table import print_tables
+
+Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+
+
+def score(
+    validation: Annotated[Path, Option(metavar="CSV", help="The scores that fix the threshold.")],
+    test: Annotated[
+        Path,
+        Option(
+            metavar="CSV",
+            help="Columns: first, second, label, score; optionally relation, group, "
+            "second_group, first_family, second_family.",
+        ),
+    ],
+    name: Annotated[str, Option(help="The method's name.")] = "scores",
+    distances: Annotated[bool, Option("--distances", help="Lower scores mean kin.")] = False,
+    relations: options.Relations = None,
+    equalized_odds: options.EqualizedOdds = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the result and a report here.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compute every statistic for scores made anywhere."""
+    from kinbench.report.summary import result_table
+
+    result = kinbench.score(
+        validation,
+        test,
+        name=name,
+        distances=distances,
+        relations=relations or (),
+        equalized_odds=equalized_odds,
+        out=out,
+    )
+    if as_json:
+        options.print_json(result)
+    else:
+        print_tables([result_table(result)])
+
+
+def audit(
+    lists: Annotated[
+        list[Path] | None,
+        Argument(metavar="[LIST]...", help="Pair lists. Controls are tested on the last."),
+    ] = None,
+    protocol: options.AnyProtocol = None,
+    data: options.Data = None,
+    relations: options.Relations = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find shortcuts, leaks and thin groups in pair lists."""
+    from kinbench.report.findings import audit_tables
+
+    found = kinbench.audit(lists or (), protocol=protocol, data=data, relations=relations or ())
+    if as_json:
+        options.print_json(found)
+    else:
+        print_tables(audit_tables(found))
+
+
+def compare(first: Run, second: Run, as_json: options.Json = False) -> None:
+    """Give the paired differences between two runs, with intervals."""
+    from kinbench.report.findings import comparison_tables
+
+    comparison = kinbench.compare(first, second)
+    if as_json:
+        options.print_json(comparison)
+    else:
+        print_tables(comparison_tables(comparison))

@@ -1,0 +1,57 @@
+from dataclasses import asdict
+
+import typer
+
+import kinbench
+from kinbench.cli import options
+from kinbench.progress import printable
+
+app = typer.Typer(
+    help="Check, download and prepare a protocol's data.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def check(
+    protocol: options.AnyProtocol = None, data: options.Data = None, as_json: options.Json = False
+) -> None:
+    """Say what the data folder has, what it lacks and what to do."""
+    reports = kinbench.data.check(protocol, data)
+    if as_json:
+        options.print_json([asdict(report) for report in reports])
+    for report in [] if as_json else reports:
+        lines = [*report.found, *(report.problem or "").splitlines()]
+        print(
+            printable(
+                "\n  ".join(
+                    [f"{report.protocol}: {'NOT READY' if report.problem else 'ready'}", *lines]
+                )
+            )
+        )
+    if protocol and reports[0].problem:
+        raise typer.Exit(2)
+
+
+@app.command()
+def lists(protocol: options.Protocol, data: options.Data = None) -> None:
+    """Download a protocol's official pair lists. Images come from their owners."""
+    for file in kinbench.data.lists(protocol, data):
+        print(printable(file))
+
+
+@app.command()
+def prepare(
+    protocol: options.Protocol,
+    data: options.Data = None,
+    backbone: options.Backbone = None,
+    detector: options.Detector = None,
+    align: options.Align = "auto",
+    drop_missing: options.DropMissing = False,
+) -> None:
+    """Decode and align a protocol's images into the face store."""
+    counts = kinbench.data.prepare(
+        protocol, data, backbone=backbone, detector=detector, align=align, drop_missing=drop_missing
+    )
+    print(", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items()))

@@ -1,0 +1,60 @@
+"""The `kinbench` command. Each subcommand imports its work when called, so `--help` is quick."""
+
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from kinbench.cli import analysis, board, data, plugins, run
+from kinbench.errors import KinbenchError
+from kinbench.progress import say
+
+app = typer.Typer(
+    help="A benchmark suite for fair facial kinship verification. Try: kinbench run",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command("list")(plugins.list_installed)
+app.add_typer(data.app, name="data")
+for command in (
+    *(analysis.score, analysis.audit, analysis.compare, plugins.new, plugins.check),
+    *(board.submit, board.verify, board.leaderboard),
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("kinbench"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    # Unwinding removes half-written files and frees locks.
+    say("Stopped. The same command picks up where this one left off.")
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="kinbench")
+    except (KinbenchError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2)

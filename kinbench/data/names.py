@@ -1,0 +1,55 @@
+"""What an image's path says about it, by each dataset's naming convention."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    """Empty where the path does not say."""
+
+    source: str = ""
+    family: str = ""
+    person: str = ""
+    photo: str = ""
+
+
+_FIW = re.compile(r"(?:^|/)(f\d{4})/(mid\d+)(?:/(p\d+)_face|/|$)")
+_FIW_ANONYMOUS = re.compile(r"(?:^|/)(?:test-faces/[^/]+|face\d+\.\w+)$")
+_FAMILY101 = re.compile(r"family101[^/]*/([^/]+)/([^/]+)/")
+_UB = re.compile(r"(?:ub_kinface|kinface_v2)/0([123])/(\d+)\.")
+_CORNELL = re.compile(r"(?:parents|children)/(parent|child)_(\d+)\.")
+_KINFACEW = re.compile(r"kinfacew-(ii?)/.*/([fm][sd]_\d+)_([12])\.")
+
+
+def clean_path(listed: str) -> str:
+    """One spelling for a path, however it was typed."""
+    path = unicodedata.normalize("NFC", listed.strip().replace("\\", "/"))
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not parts:
+        raise ValueError("an image's name is missing.")
+    return "/" * path.startswith("/") + "/".join(parts)
+
+
+@lru_cache(maxsize=2**18)
+def origin_of(path: str) -> Origin:
+    path = path.lower()
+    if found := _FIW.search(path):
+        family = found[1].upper()
+        return Origin("FIW", family, f"{family}/{found[2].upper()}", found[3] or "")
+    if _FIW_ANONYMOUS.search(path):
+        return Origin("FIW")
+    if found := _FAMILY101.search(path):
+        return _member("Family101", found[1], found[2])
+    if found := _UB.search(path):
+        return _member("UB KinFace", found[2], "child" if found[1] == "1" else "parent")
+    if found := _CORNELL.search(path):
+        return _member("CornellKin", found[2], found[1])
+    if found := _KINFACEW.search(path):
+        return _member(f"KinFaceW-{found[1].upper()}", found[2], found[3])
+    return Origin()
+
+
+def _member(source: str, family: str, person: str) -> Origin:
+    return Origin(source, f"{source}/{family}", f"{source}/{family}/{person}")

@@ -1,0 +1,125 @@
+"""The pair table: the one shape that every dataset takes. docs/protocols.md lists its columns."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinbench.data.names import origin_of
+from kinbench.errors import KinbenchError
+
+RELATIONS = (
+    *("bb", "ss", "sibs", "fs", "fd", "ms", "md", "gfgs", "gfgd", "gmgs", "gmgd"),
+    *("ggfggs", "ggfggd", "ggmggs", "ggmggd", "fms", "fmd", "fsd", "msd", "pc"),
+)
+FACES = ("first", "second")
+FAMILIES = ("first_family", "second_family")
+_OPTIONAL_TEXT = ("relation", "group", "second_group", *FAMILIES, "subset", "file")
+
+
+def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
+    """Complete a table that has at least `first`, `second` and `label`."""
+    pairs = pd.DataFrame(columns).reset_index(drop=True)
+    if missing := [name for name in (*FACES, "label") if name not in pairs]:
+        raise KinbenchError(f"A pair table needs the column '{missing[0]}'.")
+    if not pairs["label"].isin([0, 1, False, True]).all():
+        raise KinbenchError("A pair table's labels must be true (kin) or false.")
+    pairs["label"] = pairs["label"].astype(bool)
+    for name in (*FACES, *_OPTIONAL_TEXT):
+        pairs[name] = (
+            (pairs[name] if name in pairs else pd.Series("", pairs.index)).astype("str").fillna("")
+        )
+    if "line" not in pairs:
+        pairs["line"] = pairs.index + 1
+    _fill_families(pairs)
+    _fill_second_groups(pairs)
+    return pairs
+
+
+def side_codes(
+    pairs: pd.DataFrame, columns: tuple[str, str] = FACES
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Number the names in two columns together, in order of appearance."""
+    codes, names = pd.factorize(pd.concat([pairs[columns[0]], pairs[columns[1]]]))
+    return codes[: len(pairs)], codes[len(pairs) :], names.tolist()
+
+
+def distinct(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> list[str]:
+    return side_codes(pairs, columns)[2]
+
+
+def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
+    """One number per pair of faces, whichever comes first."""
+    first, second, names = side_codes(pairs)
+    return np.minimum(first, second) * len(names) + np.maximum(first, second)
+
+
+def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
+    """Whether the paths show that both faces have one `photo` or one `source`."""
+    first, second, names = side_codes(pairs)
+    values = np.array([getattr(origin_of(name), field) for name in names], dtype=object)
+    codes = pd.factorize(values)[0]
+    return (codes[first] == codes[second]) & (values != "")[first]
+
+
+def structure_digest(pairs: pd.DataFrame) -> str:
+    """Identifies a list by its rows, so that respelt paths and resaved files do not change it."""
+    digest = hashlib.sha256(pairs["label"].to_numpy().tobytes())
+    for columns in (FACES, FAMILIES):
+        for codes in side_codes(pairs, columns)[:2]:
+            digest.update(codes.astype("<i8").tobytes())
+    for column in ("relation", "group", "second_group", "subset"):
+        codes, names = pd.factorize(pairs[column])
+        digest.update(codes.astype("<i8").tobytes() + "\n".join(names).encode())
+    return digest.hexdigest()
+
+
+def place_of(row: pd.Series) -> str:
+    return f"{row['file'] or 'the list'}, line {row['line']}"
+
+
+def _fill_families(pairs: pd.DataFrame) -> None:
+    """Families come from the table, else from the paths, else from chains of kin pairs."""
+    given = [pairs[column].ne("").to_numpy() for column in FAMILIES]
+    if all(side.all() for side in given):
+        return
+    first, second, names = side_codes(pairs)
+    families = np.array([origin_of(name).family for name in names], dtype=object)
+    for column, codes, known in zip(FAMILIES, (first, second), given, strict=True):
+        families[codes[known]] = pairs[column].to_numpy()[known]
+    if (families == "").any():
+        kin = pairs["label"].to_numpy()
+        _name_by_component(families, names, first[kin], second[kin])
+    for column, codes, known in zip(FAMILIES, (first, second), given, strict=True):
+        pairs[column] = pairs[column].where(known, pd.array(families, dtype="str").take(codes))
+
+
+def _name_by_component(
+    families: np.ndarray, names: list[str], first: np.ndarray, second: np.ndarray
+) -> None:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(len(names), len(names)))
+    component = connected_components(links, directed=False)[1]
+    known = families != ""
+    titles = dict(zip(component[known], families[known], strict=True))
+    for face in sorted(np.flatnonzero(~known), key=names.__getitem__):
+        families[face] = titles.setdefault(component[face], f"family of {names[face]}")
+
+
+def _fill_second_groups(pairs: pd.DataFrame) -> None:
+    """Without a label of its own, a second face takes its kin partner's or its family's."""
+    pairs["second_group"] = pairs["second_group"].mask(
+        pairs["label"] & pairs["second_group"].eq(""), pairs["group"]
+    )
+    unknown = pairs["second_group"].eq("")
+    labelled = pairs[pairs["group"].ne("")]
+    if unknown.any() and len(labelled):
+        by_family = (
+            labelled.sort_values("label", kind="stable").groupby("first_family")["group"].last()
+        )
+        found = pairs["second_family"].map(by_family).fillna("").astype("str")
+        pairs["second_group"] = pairs["second_group"].mask(unknown, found)

@@ -1,0 +1,195 @@
+"""The face store: each image decoded and aligned once, into memory-mapped shards in the cache.
+
+Faces are keyed by their file's content, and shelves by how the faces were made. A shard is
+written whole before its index, so runs can share the store and be killed at any moment.
+"""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from kinbench.data.alignment import Aligner
+from kinbench.data.images import UnreadableImage, mean_colour, read_image
+from kinbench.errors import KinbenchError
+from kinbench.files import cache_folder, digest_of, file_digest, replacing, write_text
+from kinbench.progress import progress
+
+Align = Literal["auto", "always", "never"]
+STATUSES = ("passed_through", "aligned", "not_detected", "resized")
+SHARD_FACES = 1024
+# Raise this when decoding or alignment changes what a face looks like.
+_RECIPE = 1
+_Crop = Callable[[Image.Image], tuple[np.ndarray, str] | None]
+
+
+class _Stored(NamedTuple):
+    shard: Path
+    row: int
+    status: str
+    colour: list[int]
+
+
+class Faces:
+    """The faces of one dataset, numbered by content, so a number tells nothing of any list."""
+
+    def __init__(
+        self,
+        digests: Mapping[str, str],
+        stored: Mapping[str, _Stored],
+        size: int,
+        detector: str | None,
+    ) -> None:
+        ordered = sorted(set(digests.values()))
+        position = {digest: number for number, digest in enumerate(ordered)}
+        self.number = {name: position[digest] for name, digest in digests.items()}
+        self.size = size
+        self.detector = detector
+        self._stored = [stored[digest] for digest in ordered]
+        shards = {face.shard for face in self._stored}
+        self._pixels = {shard: np.asarray(np.load(shard, mmap_mode="r")) for shard in shards}
+        self.colours = np.array([face.colour for face in self._stored], dtype=np.float32)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        """uint8 RGB, N×height×width×3."""
+        faces = (self._stored[number] for number in numbers.tolist())
+        return np.stack([self._pixels[face.shard][face.row] for face in faces])
+
+    def counts(self) -> dict[str, int]:
+        counted = Counter(face.status for face in self._stored)
+        return {status: counted[status] for status in STATUSES}
+
+
+def content_digest(file: str) -> str:
+    with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
+        digest = hashlib.sha256()
+        while block := opened.read(2**16):
+            digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def load_faces(
+    files: Mapping[str, str],
+    digests: Mapping[str, str],
+    *,
+    size: int,
+    align: Align,
+    find_detector: Callable[[], Path],
+) -> Faces:
+    """`files` and `digests` are by name. The detector is sought only if some image needs it."""
+
+    def as_it_is(image: Image.Image) -> tuple[np.ndarray, str] | None:
+        if image.size == (size, size):
+            return np.asarray(image), "passed_through"
+        return (_resized(image, size), "resized") if align == "never" else None
+
+    wanted = {digests[name]: file for name, file in files.items()}
+    stored: dict[str, _Stored] = {}
+    broken: dict[str, str] = {}
+    detector_digest = None
+    if align != "always":
+        stored |= _fill(_shelf(size, align), wanted, lambda: as_it_is, "Reading faces", broken)
+    if rest := {
+        key: file for key, file in wanted.items() if key not in stored and key not in broken
+    }:
+        detector = find_detector()
+        detector_digest = file_digest(detector)
+        shelf = _shelf(size, detector_digest)
+        stored |= _fill(shelf, rest, lambda: _aligning(detector, size), "Aligning faces", broken)
+    if broken:
+        lines = [
+            f"  {files[name]}: {broken[key]}" for name, key in digests.items() if key in broken
+        ]
+        raise KinbenchError(
+            "\n".join([f"{len(lines):,} images cannot be read. Replace them:", *lines])
+        )
+    return Faces(digests, stored, size, detector_digest)
+
+
+def _resized(image: Image.Image, size: int) -> np.ndarray:
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def _aligning(detector: Path, size: int) -> _Crop:
+    aligner = Aligner(detector)
+
+    def crop(image: Image.Image) -> tuple[np.ndarray, str]:
+        face = aligner.align(image, size)
+        return (_resized(image, size), "not_detected") if face is None else (face, "aligned")
+
+    return crop
+
+
+def _shelf(size: int, treatment: str) -> Path:
+    return cache_folder("faces", digest_of([_RECIPE, size, treatment])[:16])
+
+
+def _read_shelf(shelf: Path) -> dict[str, _Stored | None]:
+    """None marks an image that was read and belongs on another shelf."""
+    known: dict[str, _Stored | None] = {}
+    for index_file in sorted(shelf.glob("[!.]*.json")):
+        shard = index_file.with_suffix(".npy")
+        try:
+            index = json.loads(index_file.read_bytes())
+            if shard.stat().st_size != index["bytes"]:
+                continue
+        except (OSError, ValueError):
+            continue  # Damaged from outside: its faces are made again.
+        known |= dict.fromkeys(index["elsewhere"])
+        for row, (digest, status, colour) in enumerate(index["faces"]):
+            known[digest] = _Stored(shard, row, status, colour)
+    return known
+
+
+def _fill(
+    shelf: Path,
+    wanted: Mapping[str, str],
+    make_crop: Callable[[], _Crop],
+    title: str,
+    broken: dict[str, str],
+) -> dict[str, _Stored]:
+    known = _read_shelf(shelf)
+    if new := [digest for digest in wanted if digest not in known]:
+        crop = make_crop()
+
+        def prepare(digest: str) -> tuple[np.ndarray, str, list[int]] | None:
+            try:
+                image = read_image(wanted[digest])
+            except UnreadableImage as error:
+                broken[digest] = str(error)
+                return None
+            face = crop(image)
+            return face and (*face, mean_colour(image))
+
+        workers = min(os.cpu_count() or 1, 16)
+        with ThreadPoolExecutor(workers) as pool, progress(title, len(new)) as advance:
+            for start in range(0, len(new), SHARD_FACES):
+                batch = new[start : start + SHARD_FACES]
+                made = dict(zip(batch, pool.map(prepare, batch), strict=True))
+                _write_shard(shelf, {key: face for key, face in made.items() if key not in broken})
+                advance(len(batch))
+        known = _read_shelf(shelf)
+    return {digest: face for digest in wanted if (face := known.get(digest))}
+
+
+def _write_shard(shelf: Path, made: dict[str, tuple[np.ndarray, str, list[int]] | None]) -> None:
+    faces = {digest: face for digest, face in made.items() if face}
+    shard = shelf / f"{digest_of(list(made))[:24]}.npy"
+    with replacing(shard) as scratch:
+        np.save(scratch, np.array([pixels for pixels, _, _ in faces.values()], dtype=np.uint8))
+    index = {
+        "bytes": shard.stat().st_size,
+        "faces": [(digest, status, colour) for digest, (_, status, colour) in faces.items()],
+        "elsewhere": [digest for digest in made if digest not in faces],
+    }
+    write_text(shard.with_suffix(".json"), json.dumps(index))

@@ -1,0 +1,237 @@
+"""A protocol applied to a data folder: its splits, checked, and the images that they name."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from kinbench import registry
+from kinbench.data.controlled import controlled_pairs
+from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
+from kinbench.data.pairs import FACES, distinct, structure_digest
+from kinbench.data.root import IMAGE_SUFFIXES, DataRoot
+from kinbench.data.store import Align, Faces, content_digest, load_faces
+from kinbench.errors import KinbenchError, examples
+from kinbench.files import digest_of
+from kinbench.packs import pack_model
+from kinbench.progress import say
+from kinbench.protocol import FileProtocol, Protocol, Split
+
+KEPT_APART = (
+    ("train", "test"),
+    ("validation", "test"),
+    ("select", "test"),
+    ("train", "validation"),
+    ("train", "select"),
+)
+
+
+def load_protocol(reference: str) -> tuple[str, Protocol]:
+    if reference.lower().endswith(".toml"):
+        file = Path(reference).expanduser()
+        protocol = FileProtocol(file)
+        return protocol.spec.name or file.stem, protocol
+    name, protocol_class = registry.load("protocol", reference, Protocol)
+    return name, protocol_class()
+
+
+def data_root(protocol: Protocol, data: str | Path | None) -> DataRoot:
+    folder = protocol.own_data() or data or os.environ.get("KINBENCH_DATA") or "."
+    aliases = {spec.path: spec.also for spec in protocol.spec.folders}
+    return DataRoot(Path(folder).expanduser().absolute(), aliases)
+
+
+def tables_of(split: Split) -> dict[str, pd.DataFrame]:
+    tables = {field.name: getattr(split, field.name) for field in fields(split)}
+    return {role: table for role, table in tables.items() if table is not None}
+
+
+@dataclass
+class Dataset:
+    name: str
+    protocol: Protocol
+    root: DataRoot
+    splits: list[Split]
+    official: bool
+    dropped_pairs: int = 0
+
+    @classmethod
+    def from_lists(cls, reference: str, data: str | Path | None) -> "Dataset":
+        """Read the lists and nothing else: no image is opened and no flaw is refused."""
+        name, protocol = load_protocol(reference)
+        root = data_root(protocol, data)
+        if missing := protocol.missing(root):
+            raise _no_data(name, root, missing)
+        splits = protocol.splits(root)
+        return cls(name, protocol, root, splits, protocol.is_official(root))
+
+    @classmethod
+    def open(cls, reference: str, data: str | Path | None, drop_missing: bool = False) -> "Dataset":
+        return cls.from_lists(reference, data).checked(drop_missing)
+
+    def checked(self, drop_missing: bool = False) -> "Dataset":
+        """Fit to run on, or else refused."""
+        dataset = self
+        dataset.refuse_flaws()
+        if missing := set(dataset.missing_images()):
+            if not drop_missing:
+                raise dataset.missing_error(missing)
+            dataset = dataset._without(missing)
+        dataset._refuse_one_sided()
+        dataset._refuse_copied_images()
+        return dataset
+
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        for split in self.splits:
+            yield from tables_of(split).items()
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, table in self.tables() for name in distinct(table)))
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        return {name: file for name in self.names if (file := self.root.locate_image(name))}
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: content_digest(file) for name, file in self.files.items()}
+
+    @cached_property
+    def lists_digest(self) -> str:
+        return digest_of([(role, structure_digest(table)) for role, table in self.tables()])
+
+    def missing_images(self) -> list[str]:
+        files = self.files
+        return [name for name in self.names if name not in files or not os.path.isfile(files[name])]  # noqa: PTH113
+
+    def evaluation_pairs(self, fold: int, trained: bool) -> pd.DataFrame:
+        """Every pair that a run scores on one fold, in the protocol's order."""
+        split = self.splits[fold]
+        validation = split.validation
+        if not trained and split.validation_untrained is not None:
+            validation = split.validation_untrained
+        parts = []
+        for role, pairs in (("validation", validation), ("test", split.test)):
+            controlled = controlled_pairs(pairs, self.protocol.spec.version)
+            for view, table in (("published", pairs), ("controlled", controlled)):
+                parts.append(table.assign(fold=fold, role=role, view=view))
+        return pd.concat(parts, ignore_index=True).drop(columns=["file", "line"])
+
+    def faces(self, names: list[str], *, align: Align, detector: str) -> Faces:
+        return load_faces(
+            {name: self.files[name] for name in names},
+            {name: self.digests[name] for name in names},
+            size=self.protocol.face_size,
+            align=align,
+            find_detector=lambda: pack_model(detector, "detector"),
+        )
+
+    def refuse_flaws(self) -> None:
+        """Released lists run with their flaws, which the audit reports."""
+        for role, table in self.tables():
+            if not self._released(role):
+                refuse_contradictions(table)
+        for split in self.splits:
+            for one, other in self._roles_kept_apart():
+                refuse_leak(getattr(split, one), getattr(split, other), (one, other))
+
+    def missing_error(self, missing: set[str]) -> KinbenchError:
+        ordered = sorted(missing)
+        members = [name for name in ordered if not name.lower().endswith(IMAGE_SUFFIXES)]
+        by_folder = Counter(name.partition("/")[0] for name in ordered if "/" in name)
+        lines = [
+            (
+                f"{len(missing):,} of the {len(self.names):,} images that the lists "
+                "name are not in "
+                f"{self.root.path}."
+            )
+        ]
+        lines += [f"  {count:,} under {folder}/" for folder, count in by_folder.most_common(10)]
+        lines.append(f"  For example: {examples(ordered)}")
+        if members:
+            lines.append(f"  Listed with no folder or no images: {examples(members, 20)}")
+        for role, table in tables_of(self.splits[0]).items():
+            lost = _touches(table, missing)
+            if lost.any() and role != "validation_untrained":
+                kin, label = (lost & table["label"]).sum(), table["label"]
+                lines.append(
+                    f"  {role} would lose {kin:,} of {label.sum():,} kin pairs and "
+                    f"{lost.sum() - kin:,} of {(~label).sum():,} non-kin pairs"
+                )
+        absent = self.protocol.missing_folders(self.root)
+        lines += [
+            f"  Missing folder {line}" for line in absent if line.partition("/")[0] in by_folder
+        ]
+        lines.append(
+            "The lists may be from another release of the images. Add the images, or pass "
+            "--drop-missing to leave those pairs out, which makes the lists custom. "
+            "`--protocol demo` needs no data."
+        )
+        return KinbenchError("\n".join(lines))
+
+    def _released(self, role: str) -> bool:
+        return role in self.root.lists and self.root.lists[role].official
+
+    def _roles_kept_apart(self) -> list[tuple[str, str]]:
+        specs = self.protocol.spec.lists
+        lists = self.root.lists
+        official = {
+            role for role, spec in specs.items() if role in lists and lists[role].blob == spec.blob
+        }
+        return (
+            [] if self.official else [roles for roles in KEPT_APART if not set(roles) <= official]
+        )
+
+    def _refuse_copied_images(self) -> None:
+        if ("train", "test") not in self._roles_kept_apart():
+            return
+        for split in self.splits:
+            trained = {self.digests[name] for name in distinct(split.train)}
+            if copies := [name for name in distinct(split.test) if self.digests[name] in trained]:
+                raise leak("images, under two names,", copies, ("train", "test"))
+
+    def _refuse_one_sided(self) -> None:
+        for role, table in self.tables():
+            if role != "train" and table["label"].nunique() < 2:
+                raise KinbenchError(
+                    f"The {role} pairs need both kin and non-kin pairs, from two families or more."
+                )
+
+    def _without(self, missing: set[str]) -> "Dataset":
+        splits = [
+            Split(
+                **{
+                    role: table[~_touches(table, missing)]
+                    for role, table in tables_of(split).items()
+                }
+            )
+            for split in self.splits
+        ]
+        kept = replace(self, splits=splits, official=False)
+        kept.dropped_pairs = self._pair_count() - kept._pair_count()
+        say(f"Left out {kept.dropped_pairs:,} pairs that name {len(missing):,} missing images.")
+        return kept
+
+    def _pair_count(self) -> int:
+        return len(pd.concat(table[list(FACES)] for _, table in self.tables()).drop_duplicates())
+
+
+def _touches(pairs: pd.DataFrame, names: set[str]) -> pd.Series:
+    return pairs["first"].isin(names) | pairs["second"].isin(names)
+
+
+def _no_data(name: str, root: DataRoot, missing: list[str]) -> KinbenchError:
+    lines = [
+        f"The protocol '{name}' needs these in {root.path}:",
+        *(f"  {line}" for line in missing),
+    ]
+    lines.append(
+        "Point --data or KINBENCH_DATA at the folder that holds them. `--protocol "
+        "demo` needs no data."
+    )
+    return KinbenchError("\n".join(lines))

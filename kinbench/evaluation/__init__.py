@@ -1,0 +1,1 @@
+"""Encodes each face once and scores pairs by index."""

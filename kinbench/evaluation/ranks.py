@@ -1,0 +1,70 @@
+"""Shares one run among the processes that `torchrun` starts. Alone, each function is trivial."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+T = TypeVar("T")
+
+
+def join(device: torch.device) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def from_leader(make: Callable[[], T]) -> T:
+    """Call `make` in the first process, and give every process its value or its error."""
+    if world_size() == 1:
+        return make()
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            outcome[0] = make()
+        except Exception as error:
+            outcome[1] = error
+    distributed.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+def share_buffers(module: nn.Module) -> None:
+    """Each process gathers its own BatchNorm statistics; all take the first one's."""
+    if world_size() > 1:
+        for buffer in module.buffers():
+            distributed.broadcast(buffer, 0)
+
+
+def shared_rows(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """`compute(rows)`, with each process doing a slice and gradients flowing back to it."""
+    if world_size() == 1:
+        return compute(rows)
+    each = -(-len(rows) // world_size())
+    mine = torch.arange(rank() * each, (rank() + 1) * each, device=rows.device) % len(rows)
+    return _Gather.apply(compute(rows[mine]))[: len(rows)]
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, part: Tensor) -> Tensor:
+        part = part.contiguous()
+        parts = [torch.empty_like(part) for _ in range(world_size())]
+        distributed.all_gather(parts, part)
+        return torch.cat(parts)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        # Every process computes the same loss, so its own slice is the whole gradient for those
+        # rows. DDP will average over processes where a sum is wanted.
+        return gradient.chunk(world_size())[rank()] * world_size()

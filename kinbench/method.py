@@ -1,0 +1,114 @@
+"""The method contract. docs/adding-a-method.md walks through it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from kinbench.backbones.backbone import Backbone
+from kinbench.result import About
+from kinbench.samplers import Sampler
+
+Selection = Literal["auc", "std", "accuracy", "last"]
+
+
+class Config(BaseModel):
+    """A method's settings, at its paper's values. `--set key=value` changes them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # The number of training steps in all, in place of the budget's.
+    steps: NonNegativeInt | None = None
+
+
+class TrainingInfo(NamedTuple):
+    """How many of each the training pairs have, for sizing classifiers and schedules."""
+
+    faces: int
+    families: int
+    groups: int
+
+
+class Batch(NamedTuple):
+    """For N pairs, `faces` holds the N first faces and then the N second ones."""
+
+    faces: Tensor
+    family: Tensor
+    group: Tensor
+    kin: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A stretch of training. Only the optimiser's parameters learn; other modules are frozen."""
+
+    sampler: Sampler
+    optimizer: torch.optim.Optimizer
+    loss: Callable[[Batch], Tensor]
+    paper_steps: int
+    # The stage's part of a budget that is counted in faces.
+    share: float = 1.0
+    # Multiplies the learning rates. It is given the fraction of the stage that is done.
+    schedule: Callable[[float], float] | None = None
+    # (validations without a gain, factor): lowers the learning rates on a plateau.
+    plateau: tuple[int, float] | None = None
+    clip_value: float | None = None
+    fixed_batch_norm: bool = False
+    # How often the paper's schedule validates. Checkpoints are chosen in the last stage only.
+    paper_validations: int = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """A stage in closed form. `fit` gets each training face's encoding, family and person."""
+
+    fit: Callable[[Tensor, Tensor, Tensor], None]
+    encode: Callable[[Tensor], Tensor]
+    share: float = 1.0
+
+
+class Method(nn.Module):
+    """Encodes one face, scores two encodings and declares how it trains."""
+
+    about: ClassVar[About]
+    Config: ClassVar[type[BaseModel]] = Config
+    # Settings that the `quick` budget changes, and those that it changes again on random weights.
+    quick: ClassVar[Mapping[str, Any]] = {}
+    quick_from_scratch: ClassVar[Mapping[str, Any]] = {}
+    # The first rule picks the run's checkpoint. Each further one gives a result of its own.
+    selections: ClassVar[Sequence[Selection]] = ("auc",)
+
+    def __init__(self, backbone: Backbone, config: Any, training: TrainingInfo) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.config = config
+        self.training_info = training
+
+    @classmethod
+    def needs_groups(cls, config: Any) -> bool:
+        """Whether training reads `Batch.group`."""
+        return False
+
+    @classmethod
+    def ensemble_size(cls, config: Any) -> int:
+        """Above one, that many models train, each holding out a fold of the training families."""
+        return 1
+
+    def encode(self, faces: Tensor) -> Tensor:
+        """One row for each RGB face in 0–255, N×3×H×W."""
+        return self.backbone(faces).embedding
+
+    def score(self, first: Tensor, second: Tensor) -> Tensor:
+        """One number for each pair of encodings. Higher means kin."""
+        return functional.cosine_similarity(first, second)
+
+    def embedding(self, encodings: Tensor) -> Tensor:
+        """The part of the encodings on which angles are measured."""
+        return encodings.flatten(1)
+
+    def stages(self) -> Iterable[Stage | Fit]:
+        return ()

@@ -1,0 +1,161 @@
+"""The protocol contract: which pairs train, select, calibrate and test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from kinbench.data.controlled import with_non_kin
+from kinbench.data.root import DataRoot
+from kinbench.errors import KinbenchError, unknown_name
+from kinbench.packs import DEFAULT_PACK
+from kinbench.progress import say
+from kinbench.spec import PAIR_ROLES, Spec
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """Pair tables with no family in common between training, validation and test."""
+
+    train: pd.DataFrame
+    select: pd.DataFrame
+    validation: pd.DataFrame
+    test: pd.DataFrame
+    # A method that does not train on this split may take its threshold from more pairs.
+    validation_untrained: pd.DataFrame | None = None
+
+
+class Protocol:
+    """Reads the lists that `spec` names. Override `splits` for data that comes otherwise."""
+
+    spec: Spec = Spec()
+    default_backbone: ClassVar[str] = DEFAULT_PACK
+    face_size: ClassVar[int] = 112
+    quick_faces: ClassVar[int] = 20_000
+    synthetic: ClassVar[bool] = False
+
+    def own_data(self) -> Path | None:
+        """The data folder, for a protocol that brings its own."""
+        return None
+
+    def splits(self, data: DataRoot) -> list[Split]:
+        """One split, or one for each fold."""
+        if "pairs" in self.spec.lists:
+            return rotate_folds(self._folded(self.read(data, "pairs")))
+        validation = self._two_sided(self.read(data, "validation"))
+        own_selection = "select" in self.spec.lists and data.find(*self.spec.lists["select"].paths)
+        select = self._two_sided(self.read(data, "select")) if own_selection else validation
+        test = self._two_sided(self.read(data, "test"))
+        train = self.read(data, "train") if "train" in self.spec.lists else test.iloc[:0]
+        return [Split(train, select, validation, test)]
+
+    def is_official(self, data: DataRoot) -> bool:
+        """Whether `splits` read exactly the released lists."""
+        read = {role: listed.blob for role, listed in data.lists.items()}
+        released = {
+            role: spec.blob
+            for role, spec in self.spec.lists.items()
+            if role in read or role in PAIR_ROLES
+        }
+        return bool(read) and read == released
+
+    def missing(self, data: DataRoot) -> list[str]:
+        """The absent lists that `splits` needs and, if there are any, the absent folders too."""
+        lists = [
+            spec
+            for spec in self.spec.lists.values()
+            if not (spec.optional or data.find(*spec.paths))
+        ]
+        if not lists and self.spec.lists:
+            return []
+        return self.missing_folders(data) + [
+            f"{spec.paths[0]}" + (": `kinbench data lists` downloads it" if spec.url else "")
+            for spec in lists
+        ]
+
+    def missing_folders(self, data: DataRoot) -> list[str]:
+        return [
+            f"{folder.path}/" + (f": {folder.source}" if folder.source else "")
+            for folder in self.spec.folders
+            if not data.find(folder.path)
+        ]
+
+    def read(self, data: DataRoot, role: str) -> pd.DataFrame:
+        spec = self.spec.lists.get(role)
+        if spec is None or (file := data.find(*spec.paths)) is None:
+            raise KinbenchError(f"The protocol has no '{role}' list in {data.path}.")
+        return data.read_pairs(
+            role,
+            file,
+            official=[other.blob for other in self.spec.lists.values() if other.blob],
+            folder=spec.folder,
+            labels=data.find(*spec.labels),
+            relations=self.spec.relations,
+        )
+
+    def _two_sided(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        if not pairs["label"].all():
+            return pairs
+        say(f"{pairs['file'].iloc[0]} lists only kin pairs, so non-kin pairs are drawn for it.")
+        return with_non_kin(pairs, seed=self.spec.version)
+
+    def _folded(self, pairs: pd.DataFrame) -> list[pd.DataFrame]:
+        if "fold" in pairs:
+            return [self._two_sided(fold) for _, fold in pairs.groupby("fold")]
+        if not pairs["label"].all():
+            say("The list has no 'fold' column, so its non-kin pairs are drawn anew in each fold.")
+        return [
+            with_non_kin(fold, seed=self.spec.version)
+            for fold in family_folds(pairs[pairs["label"]])
+        ]
+
+
+def family_folds(kin: pd.DataFrame, folds: int = FOLDS) -> list[pd.DataFrame]:
+    """Deal whole families into folds, group by group."""
+    families = kin.sort_values(["group", "first_family"])["first_family"].unique()
+    if len(families) < 2 * folds:
+        raise KinbenchError(
+            f"{folds} folds need {2 * folds} families; the list has {len(families)}."
+        )
+    fold = kin["first_family"].map(pd.Series(np.arange(len(families)) % folds, families))
+    return [kin[fold == number] for number in range(folds)]
+
+
+def rotate_folds(folds: Sequence[pd.DataFrame]) -> list[Split]:
+    """Each fold tests once; the next one selects and calibrates, and the rest train."""
+    if len(folds) < 3:
+        raise KinbenchError(f"Training, validation and test need 3 folds, not {len(folds)}.")
+    splits = []
+    for number, test in enumerate(folds):
+        validation, *training = [*folds[number + 1 :], *folds[:number]]
+        train = pd.concat(training, ignore_index=True)
+        everything_else = pd.concat([validation, train], ignore_index=True)
+        splits.append(Split(train, validation, validation, test, everything_else))
+    return splits
+
+
+class FileProtocol(Protocol):
+    """A user's own faces and lists, described by a TOML file that lies in the data folder."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.spec = Spec.read(file)
+        roles = set(self.spec.lists)
+        for role in roles - set(PAIR_ROLES):
+            raise unknown_name(f"list in {file}", role, PAIR_ROLES)
+        if roles != {"pairs"} and ("pairs" in roles or not {"validation", "test"} <= roles):
+            raise KinbenchError(
+                f"Under [lists], {file} needs either 'pairs' alone, or 'validation' and 'test' "
+                "(with 'train' for methods that train)."
+            )
+
+    def own_data(self) -> Path:
+        return self.file.parent
+
+    def is_official(self, data: DataRoot) -> bool:
+        return False

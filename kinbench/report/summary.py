@@ -1,0 +1,196 @@
+"""The few figures of a result that matter most, as tables."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+
+from kinbench.report.table import Table
+from kinbench.result import VIEWS, Cell, Estimate, Result, View
+from kinbench.spec import PublishedTable
+from kinbench.stats.clusters import ENOUGH_FAMILIES
+from kinbench.stats.controls import TITLES
+
+NONE = "–"
+UNITS = "Percentages, with 95% intervals over families."
+THIN = f"† Fewer than {ENOUGH_FAMILIES} effective families: descriptive only."
+
+
+def percent(value: float | None, digits: int = 1) -> str:
+    return NONE if value is None else f"{100 * value:.{digits}f}"
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.low is None:
+        return percent(estimate.value)
+    return f"{percent(estimate.value)} ({percent(estimate.low)} to {percent(estimate.high)})"
+
+
+def marked(text: str, cell: Cell | None) -> str:
+    return text + "†" * bool(cell and cell.too_few_families)
+
+
+def heading(result: Result) -> str:
+    parts = [f"{result.method} on {result.protocol}", result.standing.upper(), result.backbone]
+    parts += [
+        result.budget and f"{result.budget} budget",
+        None if result.seed is None else f"seed {result.seed}",
+    ]
+    return " · ".join(
+        filter(None, [*parts, result.trained_on and f"trained on {result.trained_on}"])
+    )
+
+
+def strongest_control(view: View) -> str:
+    found = view.strongest_control
+    return f"{TITLES.get(found[0], found[0])}: {interval(found[1])}" if found else NONE
+
+
+def result_table(result: Result) -> Table:
+    views = [result.views[name] for name in VIEWS]
+    table = Table(heading(result), ["", "Published view", "Controlled view"], notes=[UNITS])
+
+    def add(label: str, figure: Callable[[View], str]) -> None:
+        table.rows.append([label, *map(figure, views)])
+
+    def add_cells(field: str, prefix: str) -> None:
+        for name in getattr(views[0], field):
+            cells = [getattr(view, field).get(name) for view in views]
+            label = (
+                f"{prefix}{name} ({cells[0].families} families)"
+                if field == "by_group"
+                else prefix + name
+            )
+            table.rows.append(
+                [
+                    label,
+                    *(marked(interval(cell.accuracy), cell) if cell else NONE for cell in cells),
+                ]
+            )
+
+    add("Accuracy", lambda view: marked(interval(view.accuracy), view))
+    add("Strongest control", strongest_control)
+    add("AUC", lambda view: interval(view.auc))
+    add_cells("by_subset", "")
+    add_cells("by_group", "  ")
+    if len(views[0].by_group) > 1:
+        add("Std across groups", lambda view: percent(view.group_std.value))
+        add("  noise floor (95% limit)", _floor)
+        add("Fairness verdict", lambda view: view.fairness.verdict or "too few families")
+        judged = views[1].fairness.verdict_floor.groups
+        if 1 < len(judged) < len(views[1].by_group):
+            table.notes.append(f"The controlled verdict covers only {', '.join(judged)}.")
+    if any(view.equalized_odds for view in views):
+        add(
+            "Equalized-odds difference",
+            lambda view: percent(view.fairness.equalized_odds_difference.value),
+        )
+        add(
+            "  with group thresholds",
+            lambda view: percent(
+                view.equalized_odds.equalized_odds_difference.value if view.equalized_odds else None
+            ),
+        )
+        add(
+            "  change in accuracy",
+            lambda view: (
+                interval(view.equalized_odds.accuracy_change) if view.equalized_odds else NONE
+            ),
+        )
+        table.notes.append("Group thresholds USE RACE (the group label) AT TEST TIME.")
+    add_cells("by_relation", "Relation ")
+    add("Pairs", lambda view: f"{view.pairs:,}")
+    table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row) + _caveats(
+        result
+    )
+    return table
+
+
+def _floor(view: View) -> str:
+    floor = view.noise_floor
+    if floor.exceeded is None:
+        return NONE
+    return (
+        f"{percent(floor.expected)} ({percent(floor.limit)}), "
+        f"{'exceeded' if floor.exceeded else 'not exceeded'}"
+    )
+
+
+def _caveats(result: Result) -> list[str]:
+    notes = []
+    if result.synthetic:
+        notes.append("These faces are drawn. The figures say nothing about real faces.")
+    if result.views.controlled.construction == "matched":
+        notes.append(
+            "The controlled view is a matched subset of the listed pairs, since no new pair "
+            "could be scored."
+        )
+    if alone := result.views.controlled.left_out.get("no_partner"):
+        notes.append(
+            f"The controlled view leaves out {alone:,} kin pairs that have no non-kin partner "
+            "of their relation and group."
+        )
+    if missed := result.faces.get("not_detected"):
+        notes.append(
+            f"No face was detected in {missed:,} of {sum(result.faces.values()):,} images; they "
+            "were only resized."
+        )
+    if result.dropped_pairs:
+        notes.append(f"{result.dropped_pairs:,} listed pairs were dropped for missing images.")
+    return notes
+
+
+def overview_table(results: Sequence[Result]) -> Table:
+    """One row for each result, and the spread over seeds apart from the intervals."""
+    first = results[0]
+    title = " · ".join(filter(None, [first.protocol, first.standing.upper(), first.backbone]))
+    table = Table(
+        title,
+        ["Method", "Seed", "Published", "Controlled", "AUC", "Std"],
+        notes=[f"{UNITS} AUC and Std (across groups) are the controlled view's."],
+    )
+    by_method: dict[str, list[float]] = {}
+    for result in results:
+        published, controlled = result.views.published, result.views.controlled
+        figures = (
+            interval(published.accuracy),
+            interval(controlled.accuracy),
+            percent(controlled.auc.value),
+            percent(controlled.group_std.value),
+        )
+        table.rows.append([result.method, str(result.seed), *figures])
+        if controlled.accuracy.value is not None:
+            by_method.setdefault(result.method, []).append(controlled.accuracy.value)
+    table.rows.append(
+        ["Strongest control", "", *(strongest_control(first.views[view]) for view in VIEWS), "", ""]
+    )
+    table.notes += [
+        (
+            f"{method}: controlled accuracy {percent(fmean(values))}, std "
+            f"{percent(stdev(values), 2)} over {len(values)} seeds."
+        )
+        for method, values in by_method.items()
+        if len(values) > 1
+    ]
+    table.notes += _caveats(first)
+    return table
+
+
+def published_table(published: PublishedTable, method: str | None = None) -> Table:
+    """A paper's table, or only its rows for one method."""
+    rows = [
+        [
+            row.name,
+            *(
+                f"{row.figures[column]:g}" if column in row.figures else NONE
+                for column in published.columns
+            ),
+        ]
+        for row in published.rows
+        if method in (None, row.method)
+    ]
+    notes = [f"Source: {published.source}. {published.caveat}"]
+    return Table(
+        f"FROM PAPERS, not measured here · {published.title}",
+        ["Method", *published.columns],
+        rows,
+        notes,
+    )

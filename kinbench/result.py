@@ -1,0 +1,269 @@
+"""The result of a run, as in result.json. Rates are fractions; docs/results.md has the keys."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from kinbench.errors import KinbenchError, invalid
+
+SCHEMA_VERSION = 1
+MAX_JSON_BYTES = 32 * 2**20
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+ViewName = Literal["published", "controlled"]
+VIEWS: tuple[ViewName, ...] = ("published", "controlled")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+R = TypeVar("R", bound=Record)
+
+
+class About(Record):
+    """What every method must say of itself."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    paper: Text
+    licence: Text
+    # Data that it learnt from beyond the backbone's and the protocol's, or "none".
+    extra_data: Text
+    # Roughly its training time as a multiple of teamcnu's. Cheaper methods run first.
+    cost: float = 1.0
+
+
+class Estimate(Record):
+    """A value with its 95% interval. Whatever is undefined is None, and `reason` says why."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+
+
+class Cell(Record):
+    pairs: int
+    kin_pairs: int
+    families: int
+    effective_families: float
+    too_few_families: bool
+    accuracy: Estimate
+    fmr: Estimate
+    fnmr: Estimate
+    auc: Estimate
+    tar_at_far_1: Estimate
+    tar_at_far_10: Estimate
+
+
+class Group(Cell):
+    by_relation: dict[str, Cell] = {}
+
+
+class NoiseFloor(Record):
+    """The std that an equally accurate, perfectly fair method would show on these families."""
+
+    groups: list[str] = []
+    observed: float | None = None
+    expected: float | None = None
+    limit: float | None = None
+    exceeded: bool | None = None
+    reason: str | None = None
+
+
+class Fairness(Record):
+    worst_group: str | None = None
+    worst_accuracy: Estimate
+    fmr_gap: Estimate
+    fnmr_gap: Estimate
+    equalized_odds_difference: Estimate
+    skewed_error_ratio: Estimate
+    inequity_rate: Estimate
+    garbe: Estimate
+    # Judged among the groups with enough families only.
+    verdict: Literal["gap", "no detectable gap"] | None = None
+    verdict_floor: NoiseFloor
+
+
+class Control(Record):
+    accuracy: Estimate
+
+
+class Mitigation(Record):
+    uses_group_at_test_time: Literal[True] = True
+    accuracy: Estimate
+    accuracy_change: Estimate
+    equalized_odds_difference: Estimate
+    groups_left_alone: list[str]
+
+
+class View(Cell):
+    construction: Literal["listed", "permuted", "matched"]
+    # The mean of `fold_thresholds`.
+    threshold: float | None
+    fold_thresholds: list[float]
+    group_std: Estimate
+    noise_floor: NoiseFloor
+    fairness: Fairness
+    by_relation: dict[str, Cell]
+    by_group: dict[str, Group]
+    by_subset: dict[str, Cell]
+    controls: dict[str, Control] = {}
+    # Listed kin pairs that this view lacks, by cause.
+    left_out: dict[str, int] = {}
+    equalized_odds: Mitigation | None = None
+
+    @property
+    def strongest_control(self) -> tuple[str, Estimate] | None:
+        scored = [
+            (name, each.accuracy)
+            for name, each in self.controls.items()
+            if each.accuracy.value is not None
+        ]
+        return max(scored, key=lambda control: control[1].value or 0, default=None)
+
+
+class Views(Record):
+    published: View
+    controlled: View
+
+    def __getitem__(self, name: str) -> View:
+        return getattr(self, name)
+
+
+class Angles(Record):
+    """In degrees, with the family as the class."""
+
+    intra: Estimate
+    inter: Estimate
+    families: int
+    note: str | None = None
+
+
+class AngleStd(Record):
+    intra: float | None = None
+    inter: float | None = None
+
+
+class LogLine(Record):
+    """One validation on the selection pairs. Step 0 is the untrained method."""
+
+    fold: int = 0
+    member: int = 0
+    stage: int
+    step: int
+    faces: int
+    seconds: float
+    loss: float | None
+    auc: float
+    accuracy: float
+    group_std: float | None
+
+
+class Training(Record):
+    """Means over folds and ensemble members, but for `seconds`, which is their sum."""
+
+    selection: str
+    selected_step: float
+    steps: float
+    faces: float
+    seconds: float
+    validation_auc: float
+    untrained_validation_auc: float
+
+
+class ListRecord(Record):
+    file: str
+    blob: str
+    official: bool
+
+
+class Provenance(Record):
+    command: str
+    versions: dict[str, str]
+    lists: dict[str, ListRecord] = {}
+    lists_digest: str | None = None
+    # With --from, that of the lists that trained the model.
+    training_lists_digest: str | None = None
+    faces_digest: str | None = None
+    method_digest: str | None = None
+    weights_sha256: str | None = None
+    detector_sha256: str | None = None
+    align: str | None = None
+    method_reference: str | None = None
+    backbone_reference: str | None = None
+    config: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    seed: int | None = None
+    device: str | None = None
+    precision: str | None = None
+    processes: int = 1
+    key: str | None = None
+
+
+class Result(Record):
+    schema_version: int = SCHEMA_VERSION
+    method: str
+    protocol: str
+    protocol_version: int | None = None
+    official_lists: bool = False
+    synthetic: bool = False
+    backbone: str | None = None
+    budget: str | None = None
+    seed: int | None = None
+    # The protocol that trained the model, where it is not the one that tested it.
+    trained_on: str | None = None
+    about: About | None = None
+    views: Views
+    angles: dict[str, Angles] = {}
+    angle_std: AngleStd = Field(default_factory=AngleStd)
+    faces: dict[str, int] = {}
+    dropped_pairs: int = 0
+    training: Training | None = None
+    provenance: Provenance
+    # Where the run is. It is not stored, so that folders can move.
+    folder: Path | None = None
+
+    @property
+    def standing(self) -> str:
+        """The mark that goes wherever these figures appear."""
+        return standing(self.synthetic, self.official_lists)
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        """Read a run's folder or its result.json."""
+        file = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
+        return read_record(cls, file, SCHEMA_VERSION).model_copy(update={"folder": file.parent})
+
+    def stored_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude={"folder"}) + "\n"
+
+
+def standing(synthetic: bool, official_lists: bool) -> str:
+    return "synthetic" if synthetic else "official lists" if official_lists else "custom lists"
+
+
+def require_version(path: Path, stored: Mapping[str, Any], newest: int) -> None:
+    version = stored.get("schema_version")
+    if not isinstance(version, int):
+        raise KinbenchError(f"{path} has no format version, so kinbench did not write it.")
+    if version > newest:
+        raise KinbenchError(f"{path} has format version {version}, from a later kinbench. Upgrade.")
+
+
+def read_record(model: type[R], file: Path, newest: int) -> R:
+    if not file.is_file():
+        raise KinbenchError(f"There is no {file}. Name the folder of a finished run.")
+    if file.stat().st_size > MAX_JSON_BYTES:
+        raise KinbenchError(f"{file} is larger than the limit of {MAX_JSON_BYTES // 2**20} MiB.")
+    try:
+        stored = json.loads(file.read_bytes())
+        require_version(file, stored if isinstance(stored, dict) else {}, newest)
+        return model.model_validate(stored)
+    except ValidationError as error:
+        raise invalid(file, error) from error
+    except (ValueError, RecursionError) as error:
+        raise KinbenchError(f"{file} is not valid JSON: {error}.") from error

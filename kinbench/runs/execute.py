@@ -1,0 +1,68 @@
+"""Runs a job, and turns whatever goes wrong in it into one message."""
+
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+
+from kinbench.errors import KinbenchError, MethodFailed
+from kinbench.evaluation import ranks
+from kinbench.files import write_text
+from kinbench.progress import say
+from kinbench.result import Result
+from kinbench.runs.finish import finish, is_finished
+from kinbench.runs.folds import run_fold
+from kinbench.runs.job import Job
+
+_BATCH_SETTINGS = ("pairs", "kin_pairs", "faces", "batch_size")
+
+
+@dataclass(frozen=True)
+class Failure:
+    method: str
+    message: str
+    # Whether the cause is in the user's input and not in the method.
+    mistake: bool = False
+
+
+def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
+    done = ranks.from_leader(lambda: is_finished(job))
+    if not done:
+        # Unreadable images are no method's fault, and stop the whole command.
+        job.session.faces(training=job.trains)
+    if ranks.rank() == 0:
+        say(
+            f"{job.name}, seed {job.seed}: "
+            f"{'finished already in' if done else 'writing to'} {job.folder}"
+        )
+    try:
+        for fold in () if done else folds:
+            run_fold(job, fold)
+        return ranks.from_leader(lambda: finish(job))
+    except Exception as error:
+        if ranks.world_size() > 1:
+            raise  # The other processes may be waiting on this one.
+        return Failure(job.name, explain(job, error), isinstance(error, KinbenchError))
+
+
+def explain(job: Job, error: Exception) -> str:
+    if isinstance(error, KinbenchError | MethodFailed):
+        return str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        phrase in str(error) for phrase in ("out of memory", "can't allocate memory")
+    ):
+        config = job.config.model_dump()
+        halved = [
+            f"--set {key}={max(config[key] // 2, 2)}" for key in _BATCH_SETTINGS if key in config
+        ]
+        smaller = (
+            f"Use a smaller batch ({halved[0]})" if halved else "Use a smaller batch or backbone"
+        )
+        return f"Out of memory. {smaller}, or spread the run over several GPUs with torchrun."
+    if isinstance(error, OSError) and (error.errno or "written" in str(error)):
+        return f"{error}. Once that is mended, the same command resumes the run."
+    with suppress(OSError):
+        write_text(job.folder / "error.txt", "".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {error} (the traceback is in {job.folder / 'error.txt'})"

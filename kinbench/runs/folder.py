@@ -1,0 +1,84 @@
+"""The files of a run. result.json is written last, so a run that has it is whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+
+import pandas as pd
+import pyarrow as pa
+from filelock import FileLock, Timeout
+from pyarrow import parquet
+
+from kinbench.data.delimited import MAX_ROWS
+from kinbench.errors import KinbenchError
+from kinbench.files import replacing
+from kinbench.progress import say
+from kinbench.result import Result, require_version
+
+TABLE_VERSION = 1
+MAX_TABLE_ROWS = 4 * MAX_ROWS
+RESULT, SCORES, LOG, REPORT = "result.json", "scores.parquet", "log.jsonl", "report.html"
+SCORE_COLUMNS = [
+    *("fold", "role", "view", "first", "second", "label", "score", "relation", "subset"),
+    *("group", "second_group", "first_family", "second_family", "colour_distance"),
+]
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    arrow = pa.Table.from_pandas(table, preserve_index=False)
+    arrow = arrow.replace_schema_metadata({"schema_version": str(TABLE_VERSION)})
+    floats = [name for name in table if table[name].dtype.kind == "f"]
+    with replacing(path) as scratch:
+        parquet.write_table(
+            arrow,
+            scratch,
+            compression="zstd",
+            use_dictionary=[name for name in table if name not in floats],
+            use_byte_stream_split=floats,
+        )
+
+
+def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
+    try:
+        with parquet.ParquetFile(path) as file:
+            version = (file.schema_arrow.metadata or {}).get(b"schema_version")
+            require_version(path, {"schema_version": version and int(version)}, TABLE_VERSION)
+            if file.metadata.num_rows > MAX_TABLE_ROWS:
+                raise KinbenchError(f"{path} has more rows than the limit of {MAX_TABLE_ROWS:,}.")
+            return file.read(columns).to_pandas()[columns]
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        raise KinbenchError(f"{path} is missing or damaged: {error}") from error
+
+
+def read_result(run: Result | str | Path) -> Result:
+    return run if isinstance(run, Result) else Result.read(Path(run).expanduser())
+
+
+def read_scores(run: Result | str | Path) -> pd.DataFrame:
+    """Every validation and test pair of a run, in both views, with its score."""
+    folder = read_result(run).folder
+    if folder is None:
+        raise KinbenchError("This result was not saved. Pass `out` to kinbench.score to keep it.")
+    return read_table(folder / SCORES, SCORE_COLUMNS)
+
+
+def versions(*packages: str) -> dict[str, str]:
+    names = ("kinbench", "numpy", "pandas", "scipy", *packages)
+    return {"python": python_version(), **{name: metadata.version(name) for name in names}}
+
+
+@contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    (folder / ".locks").mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".locks" / name)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for another run that is using {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

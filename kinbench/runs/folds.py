@@ -1,0 +1,172 @@
+"""Trains and scores one fold of a job. Each finished piece is on disk, and is not done again."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kinbench.errors import KinbenchError
+from kinbench.evaluation import ranks
+from kinbench.evaluation.scoring import Scored, Scorer
+from kinbench.files import discard_partial, write_text
+from kinbench.method import TrainingInfo
+from kinbench.protocol import family_folds
+from kinbench.report.projection import Projection, project
+from kinbench.result import Angles, LogLine, Record
+from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, write_table
+from kinbench.runs.job import Job
+from kinbench.runs.source import seen_in
+from kinbench.samplers import TrainingSet
+from kinbench.stats.angles import angles_of, kin_faces
+from kinbench.stats.controls import colour_distances
+from kinbench.training import checkpoints, selection
+from kinbench.training.setup import build, training_info
+from kinbench.training.trainer import Plan, Trainer
+
+
+class FoldOutcome(Record):
+    """What the result needs of a fold beside its scores."""
+
+    log: list[LogLine]
+    selected: list[LogLine]
+    angles: dict[str, Angles]
+    projection: Projection | None
+    faces: dict[str, int]
+    detector_sha256: str | None
+
+
+def work_file(job: Job, fold: int, name: str) -> Path:
+    return job.folder / "work" / f"fold{fold}" / name
+
+
+def fold_done(job: Job, fold: int) -> bool:
+    return all(work_file(job, fold, f"{rule}.json").exists() for rule in job.selections)
+
+
+def run_fold(job: Job, fold: int) -> None:
+    with ExitStack() as held:
+
+        def still_to_do() -> bool:
+            held.enter_context(locked(job.folder, f"fold{fold}"))
+            discard_partial(work_file(job, fold, ""))
+            return not (fold_done(job, fold) or (job.folder / RESULT).exists())
+
+        if not ranks.from_leader(still_to_do):
+            return
+        if job.session.source is None:
+            for member in range(job.method.ensemble_size(job.config)):
+                _train(job, fold, member)
+        pairs = job.session.dataset.evaluation_pairs(fold, job.trains)
+        for rule in job.selections:
+            _evaluate(job, fold, rule, pairs)
+
+
+def _scorer(job: Job, info: TrainingInfo, member: int) -> Scorer:
+    session = job.session
+    method = build(
+        job.method, job.config, session.backbone, info, session.device, job.seed + 1000 * member
+    )
+    return Scorer(method, session.faces(training=job.trains))
+
+
+def _train(job: Job, fold: int, member: int) -> None:
+    files = {rule: job.checkpoint(rule, fold, member) for rule in job.selections}
+    if ranks.from_leader(lambda: all(file.exists() for file in files.values())):
+        return
+    dataset, options = job.session.dataset, job.session.options
+    split, members = dataset.splits[fold], job.method.ensemble_size(job.config)
+    train = split.train[split.train["label"]]
+    if members > 1:
+        train = pd.concat(
+            part for held_out, part in enumerate(family_folds(train, members)) if held_out != member
+        )
+    training = TrainingSet.of(train)
+    info = training_info(training)
+    scorer = _scorer(job, info, member)
+    resume_file = work_file(job, fold, f"resume{member}.safetensors")
+    log: list[LogLine] = []
+    selected = {}
+    if job.trains:
+        plan = Plan(
+            seed=job.seed + 1000 * member,
+            faces=dataset.protocol.quick_faces // members if options.budget == "quick" else None,
+            selections=job.selections,
+            title=job.name if len(dataset.splits) == 1 else f"{job.name}, fold {fold + 1}",
+            resume_file=resume_file,
+            save_every_seconds=options.checkpoint_seconds,
+            compile=options.compile,
+        )
+        trainer = Trainer(scorer, training, split.select, plan)
+        weights = trainer.train()
+        log = [
+            line.model_copy(update={"fold": fold, "member": member}) for line in trainer.done.log
+        ]
+        if candidates := trainer.candidates() or log:
+            selected = {rule: [selection.best(rule, candidates).model_dump()] for rule in files}
+    else:
+        weights = dict.fromkeys(files, checkpoints.snapshot(scorer.method))
+    description = {
+        "training": info._asdict(),
+        "frozen_layers": scorer.frozen,
+        "log": [line.model_dump() for line in log],
+        "seen": seen_in([split.train, split.select] if job.trains else [], dataset),
+    }
+
+    def save() -> None:
+        for rule, file in files.items():
+            # Written among the fold's own files, where a killed run's leftovers are cleared.
+            staged = work_file(job, fold, file.name)
+            checkpoints.save(
+                staged,
+                {"model": weights[rule]},
+                {**description, "selected": selected.get(rule, [])},
+            )
+            file.parent.mkdir(exist_ok=True)
+            staged.replace(file)
+        resume_file.unlink(missing_ok=True)
+
+    ranks.from_leader(save)
+
+
+def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
+    scores, log, selected = [], [], []
+    for member in range(job.method.ensemble_size(job.config)):
+        file = job.checkpoint(rule, fold, member)
+        sections, description = checkpoints.load(file)
+        scorer = _scorer(job, TrainingInfo(**description["training"]), member)
+        try:
+            scorer.method.load_state_dict(sections["model"])
+        except RuntimeError as error:
+            raise KinbenchError(f"{file} does not fit the method as it is now. {error}") from error
+        scorer.freeze_stem(description["frozen_layers"])
+        scored = scorer.score(pairs)
+        scores.append(scored.scores)
+        log += description["log"]
+        selected += description["selected"]
+
+    def save() -> None:
+        store = scorer.faces.store
+        colours = colour_distances(store.colours, *scorer.faces.sides(pairs))
+        table = pairs.assign(score=np.mean(scores, axis=0), colour_distance=colours)
+        write_table(work_file(job, fold, f"{rule}.parquet"), table[SCORE_COLUMNS])
+        faces = kin_faces(pairs[pairs["role"].eq("test") & pairs["view"].eq("published")])
+        embeddings = _embeddings(scorer, scored, faces["name"].tolist())
+        outcome = FoldOutcome(
+            log=log,
+            selected=selected,
+            angles=angles_of(embeddings, faces),
+            projection=None if fold else project(embeddings, faces["group"]),
+            faces=store.counts(),
+            detector_sha256=store.detector,
+        )
+        write_text(work_file(job, fold, f"{rule}.json"), outcome.model_dump_json())
+
+    ranks.from_leader(save)
+
+
+@torch.no_grad()
+def _embeddings(scorer: Scorer, scored: Scored, names: list[str]) -> np.ndarray:
+    rows = np.searchsorted(scored.numbers, scorer.faces.numbers(names))
+    return scorer.method.embedding(scored.encodings).cpu().numpy()[rows]

@@ -1,0 +1,148 @@
+"""Samplers choose the faces of each training batch. Each is endless and fixed by its seed."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kinbench.data.names import origin_of
+from kinbench.data.pairs import side_codes
+from kinbench.errors import KinbenchError
+
+NO_GROUP = -100  # What torch's cross-entropy ignores.
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Kin pairs as face numbers, and each face's name, family, person and group."""
+
+    first: np.ndarray
+    second: np.ndarray
+    names: list[str]
+    family: np.ndarray
+    person: np.ndarray
+    group: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: pd.DataFrame) -> "TrainingSet":
+        kin = pairs[pairs["label"]]
+        first, second, names = side_codes(kin)
+
+        def by_face(first_column: str, second_column: str) -> np.ndarray:
+            values = np.full(len(names), "", dtype=object)
+            values[second], values[first] = kin[second_column], kin[first_column]
+            return values
+
+        groups = by_face("group", "second_group")
+        group = np.full(len(names), NO_GROUP)
+        group[groups != ""] = pd.factorize(groups[groups != ""], sort=True)[0]
+        family = pd.factorize(by_face("first_family", "second_family"))[0]
+        people = np.array([origin_of(name).person or name for name in names], dtype=object)
+        return cls(first, second, names, family, pd.factorize(people)[0], group)
+
+
+class Draw(NamedTuple):
+    """Face numbers (for pairs, the first faces and then the second) and each pair's label."""
+
+    faces: np.ndarray
+    kin: np.ndarray
+
+
+class Sampler(ABC):
+    @abstractmethod
+    def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
+        """Batches of one size, without end."""
+
+
+@dataclass(frozen=True)
+class SingleFaces(Sampler):
+    """Faces in shuffled passes, with families as unbalanced as they come."""
+
+    faces: int
+
+    def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
+        stream = _shuffled_forever(len(training.names), random)
+        while True:
+            yield Draw(np.fromiter(stream, int, self.faces), np.zeros(0, bool))
+
+
+@dataclass(frozen=True)
+class KinPairs(Sampler):
+    """Listed kin pairs in shuffled passes, no two in a batch from one family."""
+
+    pairs: int
+
+    def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
+        for rows in _distinct_families(training, training.first, self.pairs, random):
+            faces = np.concatenate([training.first[rows], training.second[rows]])
+            yield Draw(faces, np.ones(len(rows), bool))
+
+
+@dataclass(frozen=True)
+class PersonPairs(Sampler):
+    """Pairs of related people from distinct families, each shown by their least-seen face.
+
+    With `non_kin`, as many pairs again join two people from different families.
+    """
+
+    pairs: int
+    non_kin: bool = False
+
+    def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
+        person = training.person
+        people = np.stack([person[training.first], person[training.second]], axis=1)
+        one_row_each = np.unique(people, axis=0, return_index=True)[1]
+        first, second = training.first[one_row_each], training.second[one_row_each]
+        turns: dict[int, deque[int]] = {}
+        for face in random.permutation(len(person)).tolist():
+            turns.setdefault(person[face], deque()).append(face)
+
+        def least_seen(face: int) -> int:
+            turn = turns[person[face]]
+            turn.rotate()
+            return turn[0]
+
+        for rows in _distinct_families(training, first, self.pairs, random):
+            left, right = first[rows], second[rows]
+            if self.non_kin:
+                left, right = np.tile(left, 2), np.concatenate([right, np.roll(right, 1)])
+            faces = np.array([least_seen(face) for face in chain(left, right)])
+            yield Draw(faces, np.arange(len(left)) < len(rows))
+
+
+def _shuffled_forever(count: int, random: np.random.Generator) -> Iterator[int]:
+    while True:
+        yield from random.permutation(count).tolist()
+
+
+def _distinct_families(
+    training: TrainingSet, first: np.ndarray, size: int, random: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Batches of rows of `first`: `size` of them, or one from every family if there are fewer."""
+    family = _joined_families(training)[first]
+    order = np.argsort(family, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(family[order])) + 1)
+    if len(members) < 2:
+        raise KinbenchError("Training needs kin pairs from at least two families.")
+    sizes = np.array([len(rows) for rows in members])
+    streams = [_shuffled_forever(len(rows), random) for rows in members]
+    while True:
+        # Families in the order that a shuffled list would first meet them.
+        met = np.argsort(random.exponential(size=len(sizes)) / sizes)[:size]
+        yield np.array([members[index][next(streams[index])] for index in met])
+
+
+def _joined_families(training: TrainingSet) -> np.ndarray:
+    """Each face's family, counting two families as one where a kin pair joins them."""
+    one, other = training.family[training.first], training.family[training.second]
+    family = training.family.copy()
+    for face, relative in zip(
+        training.first[one != other], training.second[one != other], strict=True
+    ):
+        family[family == family[relative]] = family[face]
+    return family

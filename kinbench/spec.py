@@ -1,0 +1,77 @@
+"""What a protocol's TOML file holds: its version, its files and the figures published on it."""
+
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from kinbench.errors import KinbenchError, invalid, unknown_name
+
+PAIR_ROLES = ("train", "select", "validation", "test", "pairs")
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(str(unknown_name("key", key, cls.model_fields)).rstrip("."))
+        return given
+
+
+class FolderSpec(Strict):
+    path: str
+    also: list[str] = []
+    source: str = ""
+
+
+class ListSpec(Strict):
+    paths: list[str]
+    labels: list[str] = []
+    folder: str = ""
+    blob: str = ""
+    url: str = ""
+    optional: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_path(cls, given: object) -> object:
+        return {"paths": [given]} if isinstance(given, str) else given
+
+
+class PublishedRow(Strict):
+    name: str
+    method: str = ""
+    figures: dict[str, float]
+
+
+class PublishedTable(Strict):
+    """Figures as a paper prints them: percentages, or degrees for angles."""
+
+    title: str
+    source: str
+    caveat: str
+    columns: list[str]
+    rows: list[PublishedRow]
+
+
+class Spec(Strict):
+    name: str = ""
+    version: int = 1
+    relations: list[str] = []
+    folders: list[FolderSpec] = []
+    lists: dict[str, ListSpec] = {}
+    published: list[PublishedTable] = []
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        except ValidationError as error:
+            raise invalid(path, error) from error
+        except (OSError, ValueError) as error:
+            raise KinbenchError(f"{path} cannot be read as UTF-8 TOML: {error}.") from error

@@ -1,0 +1,1 @@
+"""Every figure, computed from scores. Nothing here imports torch."""

@@ -1,0 +1,126 @@
+"""Controls: scorers that cannot see kinship. Where one does well, the list has a shortcut."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from kinbench.data.names import origin_of
+from kinbench.data.pairs import side_codes
+from kinbench.result import Control
+from kinbench.stats.cells import clusters_of
+from kinbench.stats.clusters import undefined
+from kinbench.stats.ranking import Roc
+
+TITLES = {
+    "same_group": "same group",
+    "same_source": "same dataset",
+    "same_photo": "same photograph",
+    "relation_only": "relation only",
+    "one_face": "one face only",
+    "mean_colour": "mean colour",
+}
+
+
+class _Unavailable(Exception):
+    pass
+
+
+class _Pairs:
+    """What the controls may know of some pairs."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+        self.label = table["label"].to_numpy()
+        self.first, self.second, self._names = side_codes(table)
+
+    @cached_property
+    def _origins(self) -> pd.DataFrame:
+        return pd.DataFrame([origin_of(name) for name in self._names], dtype="str")
+
+    def share(self, field: str) -> np.ndarray:
+        known = self._origins[field].ne("").to_numpy()
+        if not known.any():
+            raise _Unavailable(f"the paths name no {field}")
+        codes = pd.factorize(self._origins[field])[0]
+        return (codes[self.first] == codes[self.second]) & known[self.first]
+
+    def one_face(self, side: int) -> np.ndarray:
+        """A key for one face's group, its dataset and how often the list uses it on that side."""
+        faces = (self.first, self.second)[side]
+        uses = np.bincount(faces)[faces]
+        quartile = np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
+        source = _keys(self._origins["source"])[faces]
+        return (
+            _keys(self.table[("group", "second_group")[side]]) * np.uint64(31) + source + quartile
+        )
+
+
+def _keys(column: pd.Series) -> np.ndarray:
+    """Numbers for text that are the same in every table."""
+    codes, names = pd.factorize(column)
+    return pd.util.hash_array(np.asarray(names, dtype=object))[codes]
+
+
+def _majority(fit_keys: np.ndarray, fit_label: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    kin_share = pd.Series(fit_label).groupby(fit_keys).mean()
+    return np.isin(keys, kin_share.index[kin_share > 0.5])
+
+
+def _same_group(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    group = test.table["group"]
+    if group.eq("").all():
+        raise _Unavailable("no groups")
+    return group.eq(test.table["second_group"]).to_numpy()
+
+
+def _relation_only(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    return _majority(_keys(fit.table["relation"]), fit.label, _keys(test.table["relation"]))
+
+
+def _one_face(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    keys = [fit.one_face(side) for side in (0, 1)]
+    side = int(np.argmax([(_majority(each, fit.label, each) == fit.label).mean() for each in keys]))
+    return _majority(keys[side], fit.label, test.one_face(side))
+
+
+def _mean_colour(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    if "colour_distance" not in test.table:
+        raise _Unavailable("needs the images")
+    if fit.label.all() or not fit.label.any():
+        raise _Unavailable("needs both labels to fit")
+    threshold = Roc.of(fit.label, -fit.table["colour_distance"].to_numpy()).youden_threshold
+    return -test.table["colour_distance"].to_numpy() >= threshold
+
+
+_RULES: dict[str, Callable[[_Pairs, _Pairs], np.ndarray]] = {
+    "same_group": _same_group,
+    "same_source": lambda fit, test: test.share("source"),
+    "same_photo": lambda fit, test: test.share("photo"),
+    "relation_only": _relation_only,
+    "one_face": _one_face,
+    "mean_colour": _mean_colour,
+}
+
+
+def controls_of(folds: list[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, Control]:
+    """Each control's accuracy, given the pairs to fit on and to test on in each fold."""
+    if not folds:
+        return {name: Control(accuracy=undefined("no pairs")) for name in _RULES}
+    known = [(_Pairs(fit), _Pairs(test)) for fit, test in folds]
+    clusters = clusters_of(pd.concat(test for _, test in folds))
+    controls = {}
+    for name, rule in _RULES.items():
+        try:
+            accuracy = clusters.share(
+                np.concatenate([rule(*fold) for fold in known]) == clusters.label
+            )
+        except _Unavailable as reason:
+            accuracy = undefined(str(reason))
+        controls[name] = Control(accuracy=accuracy)
+    return controls
+
+
+def colour_distances(colours: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(colours[first] - colours[second], axis=1).astype(np.float32)

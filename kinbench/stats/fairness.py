@@ -1,0 +1,117 @@
+"""Measures of how far the groups' rates lie apart."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+
+import numpy as np
+from scipy.special import ndtri
+
+from kinbench.result import Cell, Estimate, Fairness, NoiseFloor
+from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
+from kinbench.stats.noise_floor import FairMethod
+
+TOO_FEW_GROUPS = "needs two groups or more"
+_NO_INTERVAL = "a ratio of rates has no interval here"
+
+
+def std_estimate(floor: NoiseFloor) -> Estimate:
+    """Noise moves a std by at most the noise's own std, so the floor's limit bounds its error."""
+    if floor.observed is None or floor.limit is None:
+        return Estimate(value=floor.observed, reason=floor.reason)
+    return Estimate(
+        value=floor.observed,
+        low=max(0, floor.observed - floor.limit),
+        high=floor.observed + floor.limit,
+    )
+
+
+def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> Fairness:
+    enough = [name for name, cell in groups.items() if not cell.too_few_families]
+    floor = NoiseFloor(
+        groups=enough, reason=f"needs two groups with {ENOUGH_FAMILIES} effective families"
+    )
+    if fair_method and len(enough) > 1:
+        floor = fair_method.floor(enough)
+    fmr, fnmr = [cell.fmr for cell in groups.values()], [cell.fnmr for cell in groups.values()]
+    errors = [1 - (cell.accuracy.value or 0) for cell in groups.values()]
+    rates = _values(fmr), _values(fnmr)
+    worst = min(groups, key=lambda name: groups[name].accuracy.value or 0, default=None)
+    ratios = [_ratio(each) for each in rates]
+    ginis = [_gini(each) for each in rates]
+    return Fairness(
+        worst_group=worst,
+        worst_accuracy=groups[worst].accuracy if worst else undefined("no groups"),
+        fmr_gap=gap(fmr),
+        fnmr_gap=gap(fnmr),
+        equalized_odds_difference=equalized_odds_difference(groups),
+        skewed_error_ratio=_ratio(errors),
+        inequity_rate=_mean_of(ratios, geometric=True),
+        garbe=_mean_of(ginis, geometric=False),
+        verdict=None
+        if floor.exceeded is None
+        else "gap"
+        if floor.exceeded
+        else "no detectable gap",
+        verdict_floor=floor,
+    )
+
+
+def gap(rates: Sequence[Estimate], comparisons: int = 1) -> Estimate:
+    """Highest less lowest, with bounds from simultaneous intervals on the signed differences."""
+    values = _values(rates)
+    if len(values) < 2:
+        return undefined(TOO_FEW_GROUPS)
+    value = max(values) - min(values)
+    bounded = [
+        (e.value, e.value - e.low, e.high - e.value)
+        for e in rates
+        if e.value is not None and e.low is not None and e.high is not None
+    ]
+    if len(bounded) < len(values):
+        return Estimate(value=value, reason="a group has one family only")
+    widen = ndtri(1 - 0.025 / (comparisons * math.comb(len(values), 2))) / ndtri(0.975)
+    ordered = list(permutations(bounded, 2))
+    low = max(a - b - widen * math.hypot(a_down, b_up) for (a, a_down, _), (b, _, b_up) in ordered)
+    high = max(a - b + widen * math.hypot(a_up, b_down) for (a, _, a_up), (b, b_down, _) in ordered)
+    return Estimate(value=value, low=max(low, 0), high=min(high, 1))
+
+
+def equalized_odds_difference(groups: Mapping[str, Cell]) -> Estimate:
+    gaps = [gap([getattr(cell, rate) for cell in groups.values()], 2) for rate in ("fmr", "fnmr")]
+    if any(each.value is None for each in gaps):
+        return undefined(TOO_FEW_GROUPS)
+    value, low, high = (
+        None if None in (parts := [getattr(each, field) for each in gaps]) else max(parts)
+        for field in ("value", "low", "high")
+    )
+    return Estimate(value=value, low=low, high=high, reason=gaps[0].reason or gaps[1].reason)
+
+
+def _values(rates: Sequence[Estimate]) -> list[float]:
+    return [rate.value for rate in rates if rate.value is not None]
+
+
+def _ratio(errors: Sequence[float]) -> Estimate:
+    if len(errors) < 2:
+        return undefined(TOO_FEW_GROUPS)
+    if min(errors) == 0:
+        return undefined("a group has no errors")
+    return Estimate(value=max(errors) / min(errors), reason=_NO_INTERVAL)
+
+
+def _gini(errors: Sequence[float]) -> Estimate:
+    if len(errors) < 2:
+        return undefined(TOO_FEW_GROUPS)
+    if not any(errors):
+        return undefined("no group has any errors")
+    distance = np.abs(np.subtract.outer(errors, errors)).sum()
+    return Estimate(value=distance / (2 * (len(errors) - 1) * sum(errors)), reason=_NO_INTERVAL)
+
+
+def _mean_of(parts: Sequence[Estimate], *, geometric: bool) -> Estimate:
+    if len(values := _values(parts)) < len(parts):
+        return next(part for part in parts if part.value is None)
+    return Estimate(
+        value=math.sqrt(math.prod(values)) if geometric else sum(values) / 2, reason=_NO_INTERVAL
+    )

@@ -1,0 +1,1 @@
+"""The one trainer, and the samplers that methods choose from."""

@@ -1,0 +1,78 @@
+"""Turns a method's class, a budget and a user's settings into a method that is ready to train."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import torch
+from pydantic import BaseModel, ValidationError
+
+from kinbench import registry
+from kinbench.backbones.catalogue import BackboneSource
+from kinbench.backbones.loading import load_backbone
+from kinbench.errors import BrokenPlugin, invalid
+from kinbench.evaluation.device import Device
+from kinbench.method import Config, Method, TrainingInfo
+from kinbench.result import About
+from kinbench.samplers import TrainingSet
+from kinbench.training.selection import RULES
+from kinbench.training.trainer import seed_torch
+
+
+def load_method(reference: str) -> tuple[str, type[Method]]:
+    name, method = registry.load("method", reference, Method)
+    if not isinstance(getattr(method, "about", None), About):
+        raise BrokenPlugin(
+            f"The method '{name}' needs `about = kinbench.About(paper=..., licence=..., "
+            "extra_data=...)`."
+        )
+    if not (isinstance(method.Config, type) and issubclass(method.Config, Config)):
+        raise BrokenPlugin(f"The Config of '{name}' must subclass kinbench.Config.")
+    if not method.selections or not set(method.selections) <= set(RULES):
+        raise BrokenPlugin(f"The selections of '{name}' must be among: {', '.join(RULES)}.")
+    return name, method
+
+
+def configure(
+    name: str, method: type[Method], settings: Mapping[str, Any], *, quick: bool, from_scratch: bool
+) -> BaseModel:
+    """The paper's settings, then the budget's, then those of `settings` that the method has."""
+    values = (
+        {**method.quick, **(method.quick_from_scratch if from_scratch else {})} if quick else {}
+    )
+    values |= {key: value for key, value in settings.items() if key in method.Config.model_fields}
+    for key, value in values.items():
+        annotation = (
+            method.Config.model_fields[key].annotation
+            if key in method.Config.model_fields
+            else None
+        )
+        if str(value).lower() in ("none", "null") and type(None) in get_args(annotation):
+            values[key] = None
+    try:
+        return method.Config.model_validate(values)
+    except ValidationError as error:
+        raise invalid(f"A setting of '{name}'", error) from error
+
+
+def training_info(training: TrainingSet) -> TrainingInfo:
+    families, groups = (
+        int(codes.max(initial=-1)) + 1 for codes in (training.family, training.group)
+    )
+    return TrainingInfo(len(training.names), families, groups)
+
+
+def build(
+    method: type[Method],
+    config: BaseModel,
+    backbone: BackboneSource,
+    training: TrainingInfo,
+    device: Device,
+    seed: int,
+) -> Method:
+    device.prepare()
+    seed_torch(seed)
+    built = method(load_backbone(backbone), config, training).to(device.where)
+    for module in built.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return built

@@ -1,0 +1,92 @@
+"""One optimisation step of a stage, on the fast path."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from kinbench.backbones.backbone import Trunk
+from kinbench.errors import MethodFailed
+from kinbench.evaluation import ranks
+from kinbench.evaluation.scoring import Scorer
+from kinbench.method import Batch, Method, Stage
+
+
+class _Loss(nn.Module):
+    """DDP needs the loss to be a module's forward pass."""
+
+    def __init__(self, method: Method, stage: Stage) -> None:
+        super().__init__()
+        self.method, self.stage = method, stage
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.stage.loss(batch)
+
+
+def train_only(scorer: Scorer, parameters: Iterable[nn.Parameter]) -> None:
+    """Freeze all else, and let the scorer skip the trunk's layers before the first trained one."""
+    scorer.method.requires_grad_(False)
+    for parameter in parameters:
+        parameter.requires_grad_(True)
+    trunk = scorer.method.backbone.trunk
+    scorer.freeze_stem(
+        next((place for place, layer in enumerate(trunk) if _learns(layer)), len(trunk))
+    )
+
+
+def _learns(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
+class Stepper:
+    def __init__(self, scorer: Scorer, stage: Stage, *, compiled: bool = False) -> None:
+        self.method, self.stage, self.device = scorer.method, stage, scorer.faces.device
+        self.parameters = [
+            each for group in stage.optimizer.param_groups for each in group["params"]
+        ]
+        train_only(scorer, self.parameters)
+        self._rates = [group["lr"] for group in stage.optimizer.param_groups]
+        rest: Trunk = self.method.backbone.trunk[scorer.frozen :]
+        self._graphs = compiled and self.device.where.type == "cuda"
+        if compiled:
+            rest = torch.compile(
+                rest, mode="reduce-overhead" if self._graphs else None, dynamic=False
+            )
+        whole = scorer.after_stem(rest)
+        self._trunk: Trunk = lambda faces: ranks.shared_rows(whole, faces)
+        self._loss: nn.Module = _Loss(self.method, stage)
+        if ranks.world_size() > 1:
+            self._loss = DistributedDataParallel(self._loss, find_unused_parameters=True)
+        self.enter_training_mode()
+
+    def enter_training_mode(self) -> None:
+        self.method.train()
+        for module in self.method.modules():
+            if next(module.parameters(), None) is not None and not _learns(module):
+                module.eval()
+        if self.stage.fixed_batch_norm:
+            for module in self.method.backbone.modules():
+                if isinstance(module, _BatchNorm):
+                    module.eval()
+
+    def __call__(self, batch: Batch, rate_factor: float = 1.0) -> Tensor:
+        """Take a step and return its loss, still on the device so that the host does not wait."""
+        optimizer = self.stage.optimizer
+        for group, rate in zip(optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * rate_factor
+        optimizer.zero_grad()
+        if self._graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        with self.device.autocast(), self.method.backbone.trunk_replaced(self._trunk):
+            loss = self._loss(batch)
+        if not isinstance(loss, Tensor) or loss.dim() or not loss.requires_grad:
+            raise MethodFailed(
+                "A stage's loss must be one number that depends on the optimiser's parameters."
+            )
+        loss.backward()
+        if self.stage.clip_value is not None:
+            nn.utils.clip_grad_value_(self.parameters, self.stage.clip_value)
+        optimizer.step()
+        return loss.detach()

@@ -1,0 +1,272 @@
+"""The one training loop. It can stop after any step and resume to the same bits."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kinbench.errors import MethodFailed
+from kinbench.evaluation import ranks
+from kinbench.evaluation.scoring import Scorer
+from kinbench.method import Batch, Fit, Stage
+from kinbench.progress import progress
+from kinbench.result import LogLine
+from kinbench.samplers import Draw, TrainingSet
+from kinbench.stats.ranking import validation_summary
+from kinbench.training import checkpoints, selection
+from kinbench.training.checkpoints import Weights
+from kinbench.training.interrupts import deferred_interrupts
+from kinbench.training.step import Stepper, train_only
+
+QUICK_VALIDATIONS = 4
+STEPS_BETWEEN_LOSS_CHECKS = 100
+STEPS_THAT_REPAY_COMPILING = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    seed: int
+    # The training faces allowed in all, or None for the paper's schedule.
+    faces: int | None
+    selections: Sequence[str] = ("auc",)
+    title: str = "Training"
+    resume_file: Path | None = None
+    save_every_seconds: float = 120
+    compile: bool | None = None
+
+
+@dataclass
+class Progress:
+    """All that a resumed run needs beside the weights and the optimiser's state."""
+
+    stage: int = 0
+    stage_step: int = 0
+    steps: int = 0
+    faces: int = 0
+    seconds: float = 0.0
+    losses: list[float] = field(default_factory=list)
+    log: list[LogLine] = field(default_factory=list)
+
+
+def seed_torch(*parts: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(parts).generate_state(1)[0]))
+
+
+class Trainer:
+    def __init__(
+        self, scorer: Scorer, training: TrainingSet, select: pd.DataFrame, plan: Plan
+    ) -> None:
+        self.scorer, self.training, self.select, self.plan = scorer, training, select, plan
+        self.method, self.device = scorer.method, scorer.faces.device
+        self.stages = list(self.method.stages())
+        self.done = Progress()
+        self.best: dict[str, Weights] = {}
+        self._numbers = scorer.faces.numbers(training.names)
+        self._unread_losses: list[torch.Tensor] = []
+        self._clock = self._saved_at = time.monotonic()
+
+    def train(self) -> dict[str, Weights]:
+        """Run the stages, and return the weights that each selection rule picks."""
+        optimizer_state = self._resume()
+        for index, stage in islice(enumerate(self.stages), self.done.stage, None):
+            if isinstance(stage, Fit):
+                self._fit(stage)
+            else:
+                if optimizer_state:
+                    checkpoints.restore_optimizer(stage.optimizer, optimizer_state)
+                self._optimise(stage)
+            optimizer_state = {}
+            self.done.stage, self.done.stage_step = index + 1, 0
+        self._count_time()
+        return {
+            rule: self.best.get(rule) or checkpoints.snapshot(self.method)
+            for rule in self.plan.selections
+        }
+
+    def candidates(self) -> list[LogLine]:
+        """The validations that may be selected: those after some training in the last stage."""
+        return [line for line in self.done.log if line.stage == len(self.stages) and line.step]
+
+    def batch(self, draw: Draw) -> Batch:
+        labels = (self.training.family[draw.faces], self.training.group[draw.faces], draw.kin)
+        return Batch(
+            self.scorer.faces.take(self._numbers[draw.faces]), *map(self.device.upload, labels)
+        )
+
+    def _fit(self, stage: Fit) -> None:
+        train_only(self.scorer, [])
+        self._validate_untrained()
+        chosen = np.arange(len(self._numbers))
+        if self.plan.faces is not None:
+            # Whole families, so that a short budget still sees what varies within them.
+            order = np.random.default_rng(self.plan.seed).permutation(
+                self.training.family.max() + 1
+            )
+            chosen = np.argsort(order[self.training.family], kind="stable")[
+                : int(self.plan.faces * stage.share)
+            ]
+        encodings = self.scorer.encode(self._numbers[chosen], stage.encode)
+        labels = (
+            np.unique(each[chosen], return_inverse=True)[1]
+            for each in (self.training.family, self.training.person)
+        )
+        seed_torch(self.plan.seed, self.done.stage)
+        with torch.no_grad():
+            stage.fit(encodings, *map(self.device.upload, labels))
+        self.done.steps += 1
+        self.done.faces += len(chosen)
+        self._validate()
+
+    def _optimise(self, stage: Stage) -> None:
+        done = self.done
+        draws = stage.sampler.draws(
+            self.training, np.random.default_rng([self.plan.seed, done.stage])
+        )
+        steps = self._length(stage)
+        validations = QUICK_VALIDATIONS if self.plan.faces else stage.paper_validations
+        if done.stage + 1 < len(self.stages):
+            validations = 1
+        validate_at = {
+            math.ceil(steps * (number + 1) / validations) for number in range(validations)
+        }
+        long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
+        stepper = Stepper(
+            self.scorer,
+            stage,
+            compiled=long_on_gpu if self.plan.compile is None else self.plan.compile,
+        )
+        self._validate_untrained()
+        stepper.enter_training_mode()
+
+        with (
+            deferred_interrupts() as interrupted,
+            progress(self.plan.title, steps, done.stage_step) as advance,
+        ):
+            for draw in islice(draws, done.stage_step, steps):
+                # Seeding each step makes the random state of a resumed run that of an unbroken one.
+                seed_torch(self.plan.seed, done.stage, done.stage_step)
+                factor = self._rate_factor(stage, (done.stage_step + 0.5) / steps)
+                self._unread_losses.append(stepper(self.batch(draw), factor))
+                done.stage_step += 1
+                done.steps += 1
+                done.faces += len(draw.faces)
+                advance(1)
+                if len(self._unread_losses) >= STEPS_BETWEEN_LOSS_CHECKS:
+                    self._read_losses()
+                if done.stage_step in validate_at:
+                    self._validate()
+                    stepper.enter_training_mode()
+                if (
+                    interrupted()
+                    or time.monotonic() - self._saved_at >= self.plan.save_every_seconds
+                ):
+                    self._save(stage)
+                    if interrupted():
+                        break
+        if done.stage_step < steps:
+            raise KeyboardInterrupt
+        stage.optimizer.zero_grad()
+
+    def _length(self, stage: Stage) -> int:
+        share = stage.share / sum(each.share for each in self.stages)
+        if self.method.config.steps is not None:
+            return math.ceil(self.method.config.steps * share)
+        if self.plan.faces is None:
+            return stage.paper_steps
+        sample = next(stage.sampler.draws(self.training, np.random.default_rng(0)))
+        return max(1, int(self.plan.faces * share) // len(sample.faces))
+
+    def _rate_factor(self, stage: Stage, fraction: float) -> float:
+        factor = stage.schedule(fraction) if stage.schedule else 1.0
+        if stage.plateau:
+            patience, drop = stage.plateau
+            highest, waited = -1.0, 0
+            for line in self.done.log:
+                if line.stage == self.done.stage + 1 and line.step:
+                    waited = 0 if line.accuracy > highest else waited + 1
+                    highest = max(highest, line.accuracy)
+                    if waited == patience:
+                        factor, waited = factor * drop, 0
+        return factor
+
+    def _read_losses(self) -> None:
+        if self._unread_losses:
+            self.done.losses += torch.stack(self._unread_losses).float().tolist()
+            self._unread_losses = []
+        if not np.isfinite(self.done.losses).all():
+            raise MethodFailed(
+                f"Training diverged: the loss was not finite by step {self.done.steps}. Lower "
+                "the learning rate."
+            )
+
+    def _validate_untrained(self) -> None:
+        if not self.done.log:
+            self._validate()
+
+    def _validate(self) -> None:
+        self._read_losses()
+        ranks.share_buffers(self.method)
+        auc, accuracy, group_std = validation_summary(
+            self.select, self.scorer.score(self.select).scores
+        )
+        done = self.done
+        self._count_time()
+        line = LogLine(
+            stage=done.stage + 1,
+            step=done.steps,
+            faces=done.faces,
+            seconds=round(done.seconds, 2),
+            loss=float(np.mean(done.losses)) if done.losses else None,
+            auc=auc,
+            accuracy=accuracy,
+            group_std=group_std,
+        )
+        done.log.append(line)
+        done.losses = []
+        if line in (candidates := self.candidates()):
+            won = [
+                rule for rule in self.plan.selections if selection.best(rule, candidates) is line
+            ]
+            self.best |= dict.fromkeys(won, checkpoints.snapshot(self.method) if won else {})
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        self.done.seconds += now - self._clock
+        self._clock = now
+
+    def _save(self, stage: Stage) -> None:
+        self._read_losses()
+        self._count_time()
+        if self.plan.resume_file and ranks.rank() == 0:
+            tensors, numbers = checkpoints.optimizer_state(stage.optimizer)
+            sections = {"model": checkpoints.snapshot(self.method), "optimizer": tensors}
+            for rule, weights in self.best.items():
+                sections[f"best-{rule}"] = {
+                    name: tensor.clone() for name, tensor in weights.items()
+                }
+            done = {**vars(self.done), "log": [line.model_dump() for line in self.done.log]}
+            checkpoints.save(
+                self.plan.resume_file, sections, {"progress": done, "optimizer": numbers}
+            )
+        self._saved_at = time.monotonic()
+
+    def _resume(self) -> dict[str, object]:
+        """Pick up a saved run, and return its optimiser's state."""
+        if not (self.plan.resume_file and self.plan.resume_file.exists()):
+            return {}
+        sections, description = checkpoints.load(self.plan.resume_file)
+        self.method.load_state_dict(sections["model"])
+        self.best = {
+            rule: sections[f"best-{rule}"]
+            for rule in self.plan.selections
+            if f"best-{rule}" in sections
+        }
+        saved = description["progress"]
+        self.done = Progress(**{**saved, "log": [LogLine(**line) for line in saved["log"]]})
+        return {**sections.get("optimizer", {}), **description["optimizer"]}
