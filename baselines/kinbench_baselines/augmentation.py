@@ -11,7 +11,7 @@ from torch import Tensor
 
 _TABLES = {
     "luma": [0.299, 0.587, 0.114],
-    "yiq": [[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]],
+    "yiq": [[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]],
     # The principal components of ImageNet's colours (Krizhevsky et al., 2012), one a column.
     "lighting": [
         [-0.5675 * 55.46, 0.7192 * 4.794, 0.4009 * 1.148],

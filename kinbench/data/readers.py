@@ -66,6 +66,17 @@ def read_pairs(
     `labels` is a separate label file. `kin_only` lets a list have no labels at all.
     `relations` are tags to accept beside the usual ones.
     """
+    return pair_table(parse_pairs(path, labels, kin_only, relations, scored))
+
+
+def parse_pairs(
+    path: Path,
+    labels: Path | None,
+    kin_only: bool,
+    relations: Collection[str],
+    scored: bool = False,
+) -> pd.DataFrame:
+    """Only the columns that the file has."""
     lines = read_lines(path)
     table = headed_table(path, lines, _names_both_faces)
     if table is None:
@@ -92,7 +103,7 @@ def read_pairs(
         pairs["view"] = parse_column(path, cells["view"], _view)
     if scored:
         pairs["score"] = parse_numbers(path, cells["score"])
-    return pair_table(pairs.assign(file=str(path), line=pairs.index))
+    return pairs.assign(file=str(path), line=pairs.index).reset_index(drop=True)
 
 
 def _names_both_faces(header: list[str]) -> bool:

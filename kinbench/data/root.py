@@ -12,7 +12,7 @@ import pandas as pd
 
 from kinbench.data.delimited import MAX_ROWS
 from kinbench.data.pairs import FACES, distinct, pair_table, place_of
-from kinbench.data.readers import read_pairs
+from kinbench.data.readers import parse_pairs
 from kinbench.errors import KinbenchError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -38,6 +38,7 @@ class DataRoot:
         self.lists: dict[str, ListFile] = {}
         self._aliases = {_key(name) + "/": places for name, places in (aliases or {}).items()}
         self._listings: dict[str, tuple[set[str], dict[str, list[str]]]] = {}
+        self._spellings: dict[str, str] = {}
         self._found: dict[str, str | None] = {"": str(path)}
 
     def find(self, *names: str) -> Path | None:
@@ -94,7 +95,7 @@ class DataRoot:
 
         A row that names two members' folders stands for every pair of their images.
         """
-        pairs = read_pairs(file, labels=labels, kin_only=role == "train", relations=relations)
+        pairs = parse_pairs(file, labels, role == "train", relations)
         self.record(role, file, official)
         if labels:
             self.record(f"{role} labels", labels)
@@ -107,17 +108,19 @@ class DataRoot:
                 "a folder that lies elsewhere can be linked into it."
             )
         images = {name: self._images_named(name, folder) for name in names}
-        if all(found == [name] for name, found in images.items()):
-            return pairs
-        return _expand(pairs, images)
+        unchanged = all(found == [name] for name, found in images.items())
+        return pair_table(pairs if unchanged else _expand(pairs, images))
 
     def _images_named(self, name: str, folder: str) -> list[str]:
         top = name.partition("/")[0]
         if folder and not self.locate(top) and not _key(folder).startswith(_key(top) + "/"):
             name = f"{folder}/{name}"
-        if name.lower().endswith(IMAGE_SUFFIXES):
-            return [name]
-        return self.images_in(name) or [name]
+        names = [] if name.lower().endswith(IMAGE_SUFFIXES) else self.images_in(name)
+        # However a file is spelt, it keeps one name, or it would pass for two faces.
+        return [
+            self._spellings.setdefault(self.locate_image(each) or each, each)
+            for each in names or [name]
+        ]
 
     def _exact(self, name: str) -> str | None:
         if name not in self._found:
@@ -165,4 +168,4 @@ def _expand(pairs: pd.DataFrame, images: dict[str, list[str]]) -> pd.DataFrame:
     expanded = pairs.loc[pairs.index.repeat(counts)].reset_index(drop=True)
     faces = [pair for first, second in sides for pair in product(images[first], images[second])]
     expanded[list(FACES)] = pd.DataFrame(faces, dtype="str")
-    return pair_table(expanded)
+    return expanded

@@ -107,9 +107,10 @@ class Clusters:
             float(differences.mean()), self.centred(differences) / len(differences)
         )
 
-    @property
+    @cached_property
     def degrees_of_freedom(self) -> float:
-        return max(self.effective_families - 1, 1)
+        """Satterthwaite's, since the largest families dominate the variance's own estimate."""
+        return max(min(effective(np.bincount(self.first) ** 2.0), self.effective_families - 1), 1)
 
     @cached_property
     def _quantile(self) -> float:

@@ -12,7 +12,8 @@ from kinbench.stats.views import Fold, decided_pairs, describe, folds_of
 
 
 class _GivenScores(BaseEstimator):
-    fitted_ = True
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
 
     def fit(self, scores: np.ndarray, labels: np.ndarray) -> "_GivenScores":
         return self
