@@ -80,7 +80,7 @@ def as_markdown(tables: Iterable[Table]) -> str:
 
 
 def as_latex(tables: Iterable[Table]) -> str:
-    """Tables for a document that loads booktabs and adjustbox."""
+    """Tables for a document that loads booktabs and graphicx."""
 
     def escape(text: str) -> str:
         # pdflatex stops at any other character past Latin-1.
@@ -92,13 +92,14 @@ def as_latex(tables: Iterable[Table]) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(map(escape, cells)) + r" \\"
 
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}"]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for table in tables:
         alignment = "l" * table.labels + "r" * (len(table.columns) - table.labels)
         lines += [
             r"\begin{table}[htbp]\centering",
             r"\caption{" + escape(" ".join([table.title + ".", *table.notes])) + "}",
-            r"\begin{adjustbox}{max width=\linewidth}\begin{tabular}{" + alignment + "}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            r"\begin{tabular}{" + alignment + "}",
             *(
                 r"\toprule",
                 line(table.columns),
@@ -106,7 +107,7 @@ def as_latex(tables: Iterable[Table]) -> str:
                 *map(line, table.rows),
                 r"\bottomrule",
             ),
-            r"\end{tabular}\end{adjustbox}",
+            r"\end{tabular}}",
             r"\end{table}",
             "",
         ]

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import kinbench
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+REAL_DATA = os.environ.get("KINBENCH_DATA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test sees the user's cache, data or model packs, and none can reach the hub."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KINBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.delenv("KINBENCH_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("needs KINBENCH_DATA")
+    return Path(REAL_DATA)
+
+
+@pytest.fixture(scope="session")
+def buffalo_s(real_data):
+    if not (real_data / "models/buffalo_s").is_dir():
+        pytest.skip("needs models/buffalo_s in KINBENCH_DATA")
+    return real_data / "models/buffalo_s"
+
+
+@pytest.fixture(scope="session")
+def demo_runs(tmp_path_factory):
+    """Every baseline on the demo, by name."""
+    results = kinbench.run(out=tmp_path_factory.mktemp("runs"), device="cpu")
+    return {result.method: result for result in results}

@@ -1,0 +1,141 @@
+"""Plain forward passes over each file layout's own keys, making up weights as they go."""
+
+import torch
+from torch.nn import functional as F
+
+
+class Weights(dict):
+    def __init__(self, eps=1e-5, kit=False):
+        self.eps, self.kit = eps, kit
+
+    def new(self, name, field, tensor):
+        fields = (
+            {"weight": "weights", "running_mean": "mean", "running_var": "var"} if self.kit else {}
+        )
+        self[f"{name}.{fields.get(field, field)}"] = tensor
+        return tensor
+
+    def conv(self, name, x, outputs, kernel, stride=1, bias=False):
+        weight = torch.randn(outputs, x.shape[1], kernel, kernel) / (kernel * x.shape[1] ** 0.5)
+        offset = self.new(name, "bias", torch.randn(outputs)) if bias else None
+        return F.conv2d(x, self.new(name, "weight", weight), offset, stride, kernel // 2)
+
+    def norm(self, name, x, scale=True, bias=True):
+        size = x.shape[1]
+        mean = self.new(name, "running_mean", 0.1 * torch.randn(size))
+        variance = self.new(name, "running_var", 1 + torch.rand(size))
+        weight = (
+            self.new(name, "scale" if self.kit else "weight", 0.5 + torch.rand(size))
+            if scale
+            else None
+        )
+        offset = self.new(name, "bias", 0.1 * torch.randn(size)) if bias else None
+        return F.batch_norm(x, mean, variance, weight, offset, eps=self.eps)
+
+    def prelu(self, name, x):
+        return F.prelu(x, self.new(name, "weight", torch.rand(x.shape[1]) / 2))
+
+    def linear(self, name, x):
+        weight = self.new(name, "weight", torch.randn(512, x[0].numel()) / 150)
+        return F.linear(x.flatten(1), weight, self.new(name, "bias", torch.randn(512)))
+
+    def branch(self, names, x, width, stride):
+        bn1, conv1, bn2, prelu, conv2, bn3 = names
+        x = self.prelu(prelu, self.norm(bn2, self.conv(conv1, self.norm(bn1, x), width, 3)))
+        return self.norm(bn3, self.conv(conv2, x, width, 3, stride))
+
+
+def units(blocks):
+    for stage, count in enumerate(blocks):
+        for unit in range(count):
+            yield stage + 1, unit, 64 * 2**stage, 1 if unit else 2
+
+
+def arcface(rgb, blocks=(2, 2, 2, 2)):
+    w = Weights()
+    x = w.prelu("prelu", w.norm("bn1", w.conv("conv1", (rgb - 127.5) / 127.5, 64, 3)))
+    for stage, unit, width, stride in units(blocks):
+        at = f"layer{stage}.{unit}."
+        branch = w.branch(
+            [at + name for name in ("bn1", "conv1", "bn2", "prelu", "conv2", "bn3")],
+            x,
+            width,
+            stride,
+        )
+        x = branch + (
+            x if unit else w.norm(at + "downsample.1", w.conv(at + "downsample.0", x, width, 1, 2))
+        )
+    return w, w.norm("features", w.linear("fc", w.norm("bn2", x))), x
+
+
+def adaface(pixels):
+    w = Weights()
+    x = w.prelu(
+        "input_layer.2", w.norm("input_layer.1", w.conv("input_layer.0", pixels / 127.5 - 1, 64, 3))
+    )
+    for number, (_, _, width, stride) in enumerate(units((2, 2, 2, 2))):
+        at = f"body.{number}."
+        shortcut = x[..., ::stride, ::stride]
+        if width != x.shape[1]:
+            shortcut = w.norm(
+                at + "shortcut_layer.1", w.conv(at + "shortcut_layer.0", x, width, 1, 2)
+            )
+        x = w.branch([f"{at}res_layer.{layer}" for layer in range(6)], x, width, stride) + shortcut
+    return (
+        w,
+        w.norm(
+            "output_layer.4", w.linear("output_layer.3", w.norm("output_layer.0", x)), False, False
+        ),
+        x,
+    )
+
+
+def kit(rgb):
+    w = Weights(eps=2e-5, kit=True)
+    w.update(
+        {
+            "minusscalar0_second.value": torch.tensor([127.5]),
+            "mulscalar0_second.value": torch.tensor([1 / 128]),
+        }
+    )
+    x = w.prelu("relu0", w.norm("bn0", w.conv("conv0", (rgb - 127.5) / 128, 64, 3)))
+    for stage, unit, width, stride in units((2, 2, 2, 2)):
+        at = f"stage{stage}_unit{unit + 1}_"
+        branch = w.branch(
+            [at + name for name in ("bn1", "conv1", "bn2", "relu1", "conv2", "bn3")],
+            x,
+            width,
+            stride,
+        )
+        x = branch + (x if unit else w.norm(at + "sc", w.conv(at + "conv1sc", x, width, 1, 2)))
+    return w, w.norm("fc1", w.linear("pre_fc1", w.norm("bn1", x)), scale=False), x
+
+
+def vggface2(rgb, squeeze_excite):
+    w = Weights()
+    x = F.interpolate(rgb.flip(1), 224, mode="bilinear") - torch.tensor(
+        [91.4953, 103.8827, 131.0912]
+    ).view(3, 1, 1)
+    x = F.max_pool2d(w.norm("bn1", w.conv("conv1", x, 64, 7, 2)).relu(), 3, 2, ceil_mode=True)
+    for stage, unit, width, stride in units((3, 4, 6, 3)):
+        at, stride = f"layer{stage}.{unit}.", stride if stage > 1 else 1
+        y = w.norm(at + "bn1", w.conv(at + "conv1", x, width, 1, stride)).relu()
+        y = w.norm(at + "bn2", w.conv(at + "conv2", y, width, 3)).relu()
+        y = w.norm(at + "bn3", w.conv(at + "conv3", y, 4 * width, 1))
+        if squeeze_excite:
+            squeezed = w.conv(
+                at + "conv4", y.mean((2, 3), keepdim=True), width // 4, 1, bias=True
+            ).relu()
+            y = y * w.conv(at + "conv5", squeezed, 4 * width, 1, bias=True).sigmoid()
+        x = (
+            y
+            + (
+                x
+                if unit
+                else w.norm(
+                    at + "downsample.1", w.conv(at + "downsample.0", x, 4 * width, 1, stride)
+                )
+            )
+        ).relu()
+    w["fc.weight"] = torch.zeros(10, 2048)
+    return w, x.mean((2, 3)), x

@@ -1,0 +1,229 @@
+import argparse
+import os
+import pickle
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnx import helper, numpy_helper
+from safetensors.torch import save_file
+
+import reference_networks as reference
+from kinbench import KinbenchError, load_backbone
+from kinbench.backbones.frozen import FrozenStem, for_inference
+from kinbench.backbones.layers import DepthwiseConv, PReLU
+
+
+@pytest.fixture
+def faces():
+    torch.manual_seed(0)
+    return torch.randint(256, (2, 3, 112, 112), dtype=torch.uint8)
+
+
+def assert_loads_as(source, faces, embedding, feature_map):
+    with torch.no_grad():
+        features = load_backbone(str(source))(faces)
+    for found, expected in zip(features, (embedding, feature_map), strict=True):
+        torch.testing.assert_close(
+            found, expected, rtol=1e-3, atol=1e-4 * expected.abs().max().item()
+        )
+
+
+def prefixed(prefix, weights):
+    return {prefix + key: value for key, value in weights.items()}
+
+
+@pytest.mark.parametrize("blocks", [(2, 2, 2, 2), (3, 4, 14, 3), (3, 13, 30, 3)])
+def test_arcface_torch(tmp_path, faces, blocks):
+    weights, *expected = reference.arcface(faces.float(), blocks)
+    torch.save(dict(weights), tmp_path / "backbone.pth")
+    assert_loads_as(tmp_path / "backbone.pth", faces, *expected)
+
+
+def test_adaface_checkpoints_take_bgr(tmp_path, faces):
+    weights, *expected = reference.adaface(faces.float().flip(1))
+    state = prefixed("model.", weights) | {"head.kernel": torch.zeros(2)}
+    torch.save(
+        {"state_dict": state, "hyper_parameters": argparse.Namespace(m=0.4)}, tmp_path / "ada.ckpt"
+    )
+    assert_loads_as(tmp_path / "ada.ckpt", faces, *expected)
+
+
+@pytest.mark.parametrize("network", [reference.adaface, reference.arcface])
+def test_cvlface_takes_rgb_from_a_folder_or_the_hub(tmp_path, faces, network, monkeypatch):
+    weights, *expected = network(faces.float())
+    save_file(prefixed("model.net.", weights), tmp_path / "model.safetensors")
+    assert_loads_as(tmp_path, faces, *expected)
+    files = {("someone/cvlface_ir18", "model.safetensors"): tmp_path / "model.safetensors"}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *key: files[key])
+    assert_loads_as("someone/cvlface_ir18", faces, *expected)
+
+
+def test_teamcnus_pickle(tmp_path, faces):
+    weights, *expected = reference.kit(faces.float())
+    nested = {}
+    for key, tensor in weights.items():
+        nested.setdefault(key.split(".")[0], {})[key.split(".")[1]] = tensor.numpy()
+    with (tmp_path / "kit_resnet101.pkl").open("wb") as file:
+        np.save(file, nested)
+    assert_loads_as(tmp_path / "kit_resnet101.pkl", faces, *expected)
+
+
+@pytest.mark.parametrize("squeeze_excite", [False, True])
+def test_vggface2(tmp_path, faces, squeeze_excite):
+    weights, *expected = reference.vggface2(faces.float(), squeeze_excite)
+    (tmp_path / "net.pkl").write_bytes(
+        pickle.dumps({key: value.numpy() for key, value in weights.items()}, 2)
+    )
+    assert_loads_as(tmp_path / "net.pkl", faces, *expected)
+
+
+def test_a_key_that_does_not_match_is_an_error(tmp_path, faces):
+    weights = dict(reference.arcface(faces.float())[0])
+    weights["layer2.0.conv9.weight"] = weights.pop("layer2.0.conv1.weight")
+    weights["fc.bias"] = torch.zeros(3)
+    torch.save(weights, tmp_path / "backbone.pth")
+    with pytest.raises(
+        KinbenchError,
+        match=r"missing: layer2.0.conv1.weight; unexpected: layer2.0.conv9.*shape: fc.bias",
+    ):
+        load_backbone(str(tmp_path / "backbone.pth"))
+
+
+@pytest.mark.parametrize("name", ["iresnet100", "bufalo_s", "missing/weights.pth"])
+def test_random_weights_come_only_by_name(name):
+    with pytest.raises(KinbenchError, match=r"Did you mean|no backbone file"):
+        load_backbone(name)
+
+
+@pytest.mark.parametrize("form", ["torch", "legacy torch", "pickle", "numpy"])
+def test_a_file_that_would_run_code_is_refused(tmp_path, form):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    path = tmp_path / ("weights.pth" if "torch" in form else "weights.pkl")
+    with path.open("wb") as file:
+        if "torch" in form:
+            torch.save(
+                {"conv1.weight": Trap()}, file, _use_new_zipfile_serialization=form == "torch"
+            )
+        else:
+            pickle.dump({"a": Trap()}, file) if form == "pickle" else np.save(file, {"a": Trap()})
+    with pytest.raises(KinbenchError, match=r"refused.*run code"):
+        load_backbone(str(path))
+    assert not (tmp_path / "ran").exists()
+
+
+def write_onnx(path, last="BatchNormalization"):
+    """The shapes of both of insightface's recognisers: depthwise, pre-norm and projected."""
+    random, nodes, constants = np.random.RandomState(0), [], []
+
+    def node(op, inputs, *shapes, **attributes):
+        for shape in shapes:
+            values = (
+                random.rand(*shape) + 0.5
+                if len(shape) == 1
+                else random.randn(*shape) / np.prod(shape[1:]) ** 0.5
+            )
+            constants.append(numpy_helper.from_array(values.astype("f"), f"c{len(constants)}"))
+            inputs = [*inputs, constants[-1].name]
+        nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], **attributes))
+        return [nodes[-1].output[0]]
+
+    x = node(
+        "PRelu",
+        node("Conv", ["input"], (8, 3, 3, 3), (8,), strides=[4, 4], pads=[1] * 4),
+        (8, 1, 1),
+    )
+    branch = node(
+        "Conv",
+        node("BatchNormalization", x, *[(8,)] * 4),
+        (8, 1, 3, 3),
+        (8,),
+        group=8,
+        strides=[2, 2],
+        pads=[1] * 4,
+    )
+    x = node(
+        "Add", node("Conv", x, (16, 8, 1, 1), strides=[2, 2]) + node("Conv", branch, (16, 8, 1, 1))
+    )
+    x = node("Add", x + node("Conv", node("Relu", x), (16, 8, 3, 3), group=2, pads=[1] * 4))
+    x = node("Conv", node("PRelu", node("Conv", x, (32, 16, 1, 1)), (32, 1, 1)), (4, 32, 1, 1))
+    x = node("Gemm", node("Flatten", x), (10, 4 * 14 * 14), (10,), transB=1)
+    x = node(last, x, *[(10,)] * 4, epsilon=0.01)
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+        for name, shape in (("input", ["N", 3, 112, 112]), (x[0], ["N", 10]))
+    ]
+    onnx.save(
+        helper.make_model(
+            helper.make_graph(nodes, "net", *ends, constants),
+            opset_imports=[helper.make_opsetid("", 11)],
+            ir_version=6,
+        ),
+        path,
+    )
+    return path
+
+
+def agreement_with_onnxruntime(file, faces):
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    feed = session.get_inputs()[0].name
+    expected = np.concatenate(
+        [
+            session.run(None, {feed: (face.numpy().astype("f") - 127.5) / 127.5})[0]
+            for face in faces.split(1)
+        ]
+    )
+    features = load_backbone(str(file))(faces)
+    np.testing.assert_allclose(features.embedding.detach(), expected, atol=1e-4)
+    return tuple(features.feature_map.shape[1:])
+
+
+def test_an_onnx_graph_agrees_with_onnxruntime(tmp_path, faces):
+    assert agreement_with_onnxruntime(write_onnx(tmp_path / "net.onnx"), faces) == (32, 14, 14)
+    with pytest.raises(KinbenchError, match="operator Einsum is not supported"):
+        load_backbone(str(write_onnx(tmp_path / "odd.onnx", "Einsum")))
+
+
+def test_buffalo_s_agrees_with_onnxruntime(buffalo_s, faces):
+    assert agreement_with_onnxruntime(buffalo_s / "w600k_mbf.onnx", faces) == (512, 7, 7)
+
+
+@pytest.mark.parametrize(
+    ("fast", "plain", "arguments"),
+    [(PReLU, torch.nn.PReLU, (4,)), (DepthwiseConv, torch.nn.Conv2d, (4, 4, 3, 2, 1, 1, 4))],
+)
+def test_the_fast_layers_equal_torchs(fast, plain, arguments):
+    torch.manual_seed(0)
+    layers = fast(*arguments).double(), plain(*arguments).double()
+    layers[0].weight.data.normal_()
+    layers[1].load_state_dict(layers[0].state_dict())
+    maps = torch.randn(3, 4, 7, 7, dtype=torch.double, requires_grad=True)
+    ours, theirs = (
+        [
+            output := layer(maps),
+            *torch.autograd.grad(output.sin().sum(), [maps, *layer.parameters()]),
+        ]
+        for layer in layers
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_folding_and_remembering_change_nothing(faces):
+    backbone = load_backbone("random:tiny")
+    backbone.train()(faces)
+    trunk = backbone.eval().trunk
+    for _ in range(2):
+        stem = FrozenStem(trunk[:5], torch.float32, chunk=4)
+        for batch in (faces[:1], faces, faces.float()):
+            torch.testing.assert_close(
+                for_inference(trunk[5:], torch.float32)(stem(batch)),
+                trunk(batch),
+                atol=1e-5,
+                rtol=1e-4,
+            )
+        trunk[1].weight.data.mul_(2)

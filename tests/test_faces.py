@@ -1,0 +1,160 @@
+"""Decoding, the face store and downloads."""
+
+import hashlib
+import io
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kinbench
+from helpers import serving, write_image
+from kinbench import KinbenchError, Spec, packs
+from kinbench.data import alignment, store
+from kinbench.data.images import UnreadableImage, read_image
+from kinbench.data.root import blob_id
+from kinbench_protocols.kinrace import KinRace
+
+RED, BLUE = (200, 30, 30), (30, 30, 200)
+
+
+def two_colours(size=(40, 60)):
+    image = Image.new("RGB", size, BLUE)
+    image.paste(RED, (0, 0, size[0], size[1] // 2))
+    return image
+
+
+def halves(file):
+    image = read_image(str(file))
+    return np.array([image.getpixel((image.width // 2, y * image.height // 4)) for y in (1, 3)])
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"), [("CMYK", "a.jpg"), ("RGBA", "a.png"), ("P", "a.png"), ("RGB", "顔 é.JPG")]
+)
+def test_colour_modes_give_the_same_picture(tmp_path, mode, name):
+    two_colours().convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name)
+    np.testing.assert_allclose(halves(tmp_path / name), [RED, BLUE], atol=4)
+
+
+def test_grey_of_8_and_16_bits(tmp_path):
+    Image.new("L", (8, 8), 100).save(tmp_path / "8.png")
+    Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(tmp_path / "16.png")
+    assert (
+        halves(tmp_path / "8.png").tolist()
+        == halves(tmp_path / "16.png").tolist()
+        == [[100] * 3] * 2
+    )
+
+
+def test_a_large_rotated_photograph_comes_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    two_colours((2337, 2931)).rotate(90, expand=True).save(tmp_path / "a.jpg", exif=exif)
+    np.testing.assert_allclose(halves(tmp_path / "a.jpg"), [RED, BLUE], atol=4)
+
+
+def test_too_many_pixels_are_refused_from_the_header(tmp_path):
+    (tmp_path / "a.ppm").write_bytes(b"P6 9000 9000 255\n")
+    with pytest.raises(UnreadableImage, match="limit of 80,000,000"):
+        read_image(str(tmp_path / "a.ppm"))
+
+
+def load(folder, align="auto", detector=None):
+    files = {file.name: str(file) for file in folder.glob("*.png")}
+    digests = {name: store.content_digest(file) for name, file in files.items()}
+    return store.load_faces(files, digests, size=112, align=align, find_detector=lambda: detector)
+
+
+def pixels(faces, name):
+    return faces.take(np.array([faces.number[name]]))[0]
+
+
+def test_the_store_decodes_once_and_follows_content(tmp_path, monkeypatch):
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
+    decoded = []
+    monkeypatch.setattr(store, "read_image", lambda file: decoded.append(file) or read_image(file))
+    for seed in (1, 1, 2):
+        write_image(tmp_path / "a.png", seed, (112, 112))
+        assert np.array_equal(pixels(load(tmp_path), "a.png"), Image.open(tmp_path / "a.png"))
+    assert len(decoded) == 2
+    for shard in (tmp_path / "cache").rglob("*.npy"):
+        shard.write_bytes(shard.read_bytes()[:200])
+    assert np.array_equal(pixels(load(tmp_path), "a.png"), Image.open(tmp_path / "a.png"))
+
+
+def test_unaligned_faces_are_warped_to_the_template_and_misses_counted(tmp_path, monkeypatch):
+    from insightface.model_zoo import scrfd
+    from insightface.utils.face_align import arcface_dst
+
+    class DotFinder:
+        """Stands in for the network: its landmarks are the template, placed by a white dot."""
+
+        use_kps = True
+
+        def __init__(self, *_, **__):
+            pass
+
+        def detect(self, image, **_):
+            rows, columns = np.nonzero(image.min(2) > 200)
+            dot = np.array([columns.mean(), rows.mean()]) if len(rows) else None
+            return None, np.empty(0) if dot is None else (arcface_dst - arcface_dst[0] + dot)[None]
+
+    monkeypatch.setattr(scrfd, "SCRFD", DotFinder)
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *_: None)
+    dotted = Image.new("RGB", (150, 130), RED)
+    dotted.paste((255, 255, 255), (69, 29, 72, 32))
+    dotted.save(tmp_path / "face.png")
+    Image.new("RGB", (64, 64), BLUE).save(tmp_path / "blank.png")
+    write_image(tmp_path / "crop.png", 0, (112, 112))
+    (tmp_path / "detector").write_text("stand-in")
+    faces = load(tmp_path, detector=tmp_path / "detector")
+    assert faces.counts() == {"passed_through": 1, "aligned": 1, "not_detected": 1, "resized": 0}
+    assert pixels(faces, "face.png")[52, 38].tolist() == [255, 255, 255]
+    assert pixels(faces, "face.png")[80, 60].tolist() == list(RED)
+
+
+def test_the_real_detector_aligns_any_size_alike(real_data, buffalo_s):
+    aligner = alignment.Aligner(packs.pack_model(str(buffalo_s), "detector"))
+    face = read_image(str(real_data / "Test/test-faces/face1.jpg"))
+    small, large = (aligner.align(image, 112) for image in (face, face.resize((2337, 2683))))
+    assert np.abs(small.astype(int) - large).mean() < 12
+
+
+@pytest.mark.parametrize("served", [(b"a b fs", 11), (b"a b fs 0 C\n", 11), (b"a b fs", 6)])
+def test_a_cut_off_or_wrong_list_is_never_kept(tmp_path, monkeypatch, served):
+    right = b"a b fs 1 C\n"
+    files = {"/test.txt": served}
+    with serving(files) as url:
+        listed = {"paths": ["test.txt"], "url": f"{url}/test.txt", "blob": blob_id(right)}
+        monkeypatch.setattr(KinRace, "spec", Spec.model_validate({"lists": {"test": listed}}))
+        with pytest.raises(KinbenchError, match=r"cut off|Could not download"):
+            kinbench.data.lists("kinrace", tmp_path)
+        assert list(tmp_path.iterdir()) == []
+        files["/test.txt"] = (right, len(right))
+        assert [file.read_bytes() for file in kinbench.data.lists("kinrace", tmp_path)] == [right]
+        (tmp_path / "test.txt").write_text("my own")
+        assert kinbench.data.lists("kinrace", tmp_path) == []
+        assert (tmp_path / "test.txt").read_text() == "my own"
+
+
+def test_a_pack_is_checked_and_unpacked_from_any_depth(tmp_path, monkeypatch):
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path))
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
+        zipped.writestr("pack/det_1.onnx", "detector")
+        zipped.writestr("pack/net.onnx", "recogniser")
+    content = archive.getvalue()
+    monkeypatch.setitem(
+        packs.PACKS,
+        "pack",
+        packs.Pack("", "det_1.onnx", "net.onnx", hashlib.sha256(content).hexdigest()),
+    )
+    files = {"/pack.zip": (content[:-9], len(content) - 9)}
+    with serving(files) as url:
+        monkeypatch.setattr(packs, "RELEASE_URL", url)
+        with pytest.raises(KinbenchError, match="Nothing was kept"):
+            packs.pack_model("pack", "recogniser")
+        files["/pack.zip"] = (content, len(content))
+        assert packs.pack_model("pack", "recogniser").read_text() == "recogniser"
+    assert packs.pack_model("pack", "detector").read_text() == "detector"

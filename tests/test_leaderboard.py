@@ -1,0 +1,223 @@
+import csv
+import html
+import io
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+import kinbench
+from helpers import TINY, cli, plugin, write_kinrace
+from kinbench import KinbenchError
+from kinbench.api.board import FORMATS, tables_in
+from kinbench.board.entry import Entry
+from kinbench.board.ranking import holm
+from kinbench.files import digest_of, file_digest
+from kinbench.runs.folder import write_table
+
+AWKWARD = ["<script>alert(1)</script>", "=1+1", "a|b", "[red]", "50%_x", r"\input{x} $y$ *z* é"]
+COMMITTED = Path(__file__).parents[1] / "leaderboard"
+
+
+@pytest.fixture(scope="module")
+def board(demo_runs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("board")
+    for name in ("teamcnu", "cosine", "kfc-attention", "kfc-multitask", "kfc-adversarial"):
+        kinbench.submit(demo_runs[name], folder)
+    for name in AWKWARD:
+        kinbench.submit(demo_runs["cosine"], folder, name=name)
+    return folder
+
+
+def test_ranks_are_ranges_and_ties_show_as_ties(board):
+    ranks = {row[1]: row[0] for row in tables_in(board)[0].rows}
+    assert {ranks[name] for name in ("cosine", *AWKWARD)} == {"5–11"}
+    assert ranks["teamcnu"].startswith("1") and ranks["control: same group"] == "–"
+    ablation = next(table for table in tables_in(board) if table.title.startswith("Ablation"))
+    assert ablation.columns[1:3] == ["race_head", "debias"] and len(ablation.rows) == 3
+
+
+def test_holms_correction_on_paper():
+    assert holm([0.04, 0.01, 0.03]) == [False, True, False]
+    assert holm([0.04, 0.01, 0.02]) == [True, True, True]
+
+
+def test_seeds_pool_and_other_conditions_rank_apart(demo_runs, tmp_path):
+    seeds = kinbench.run(method="cosine", seed=[0, 1], out=tmp_path, device="cpu")
+    [other_budget] = kinbench.run(method="cosine", budget="paper", out=tmp_path, device="cpu")
+    for result in (*seeds, other_budget, *seeds):
+        kinbench.submit(result, tmp_path / "board")
+    rows = csv.DictReader(io.StringIO(kinbench.leaderboard(tmp_path / "board", format="csv")))
+    by_budget = {row["budget"]: row for row in rows if row["kind"] == "method"}
+    assert [by_budget[budget]["seeds"] for budget in ("quick", "paper")] == ["2", "1"]
+    mean = sum(result.views.controlled.accuracy.value for result in seeds) / 2
+    assert float(by_budget["quick"]["controlled_accuracy"]) == pytest.approx(mean, abs=1e-6)
+    with pytest.raises(KinbenchError, match="holds another run"):
+        kinbench.submit(demo_runs["teamcnu"], tmp_path / "board", name="cosine")
+
+
+def test_an_entry_holds_no_image_name_or_local_path(tmp_path):
+    root = write_kinrace(tmp_path / "private")
+    [result] = kinbench.run("kinrace", plugin(root, base="Cosine"), data=root, out=tmp_path, **TINY)
+    entry = Entry.read(kinbench.submit(result, tmp_path / "board"))
+    everything = (
+        (entry.folder / "entry.json").read_text()
+        + entry.scores().to_csv()
+        + entry.counts().to_csv()
+    )
+    assert not re.search(rf"private|{tmp_path.name}|\.jpg|F00\d\d|face\d", everything)
+    assert "--method mine.py:Mine" in entry.result.provenance.command
+    assert [
+        each.recomputed
+        for data in (None, root)
+        for each in kinbench.verify(tmp_path / "board", data=data)
+    ] == [False, True]
+
+
+def resealed(folder, change):
+    """Edit an entry as a careful cheat would, mending its checksums."""
+    fields = json.loads((folder / "entry.json").read_text())
+    change(fields["result"])
+    fields["files"] = {name: file_digest(folder / name) for name in fields["files"]}
+    del fields["checksum"]
+    (folder / "entry.json").write_text(json.dumps(fields | {"checksum": digest_of(fields)}))
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [
+        "accuracy.value",
+        "accuracy.low",
+        "auc.value",
+        "group_std.value",
+        "by_group.East.fmr.value",
+        "by_group.East.auc.value",
+        "controls.one_face.accuracy.value",
+    ],
+)
+def test_verify_catches_an_edited_figure(demo_runs, tmp_path, figure):
+    def flatter(result):
+        *path, last = ["views", "controlled", *figure.split(".")]
+        for key in path:
+            result = result[key]
+        result[last] += 0.001
+
+    resealed(kinbench.submit(demo_runs["cosine"], tmp_path), flatter)
+    assert figure in kinbench.verify(tmp_path)[0].problem
+
+
+def test_verify_catches_edited_files(demo_runs, tmp_path):
+    folder = kinbench.submit(demo_runs["cosine"], tmp_path)
+    assert "recomputed" in cli("verify", tmp_path).stdout
+    write_table(folder / "counts.parquet", Entry.read(folder).counts().assign(errors=0))
+    assert "changed after" in kinbench.verify(tmp_path)[0].problem
+    resealed(folder, lambda result: None)
+    assert "scores and the counts disagree" in kinbench.verify(tmp_path)[0].problem
+    (folder / "entry.json").write_text(
+        (folder / "entry.json").read_text().replace('"seed": 0', '"seed": 1')
+    )
+    done = cli("verify", tmp_path, check=False)
+    assert done.returncode == 1 and "was edited" in done.stdout
+
+
+def test_an_entry_cannot_name_a_file_to_run(demo_runs, tmp_path):
+    (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    resealed(
+        kinbench.submit(demo_runs["cosine"], tmp_path),
+        lambda result: result.update(protocol=f"{tmp_path}/trap.py:P"),
+    )
+    assert not kinbench.verify(tmp_path)[0].recomputed
+    assert "cosine" in kinbench.leaderboard(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_format_is_marked_and_gives_the_same_bytes(board, tmp_path, form):
+    built = []
+    for name in "ab":
+        cli("leaderboard", board, "--format", form, "--out", tmp_path / name / "out")
+        built.append(
+            [file.read_bytes() for file in sorted((tmp_path / name).rglob("*")) if file.is_file()]
+        )
+    assert built[0] == built[1]
+    assert all(b"synthetic" in content.lower() for content in built[0])
+
+
+def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_path):
+    terminal = cli("leaderboard", board).stdout
+    rendered = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .render(kinbench.leaderboard(board, format="markdown"))
+    )
+    cells = {html.unescape(cell) for cell in re.findall(r"<td[^>]*>([^<]*)</td>", rendered)}
+    spreadsheet = {
+        row["method"]
+        for row in csv.DictReader(io.StringIO(kinbench.leaderboard(board, format="csv")))
+    }
+    for name in AWKWARD:
+        assert name in terminal and name in cells
+        assert ("'=1+1" if name == "=1+1" else name) in spreadsheet
+    kinbench.submit(demo_runs["cosine"], tmp_path, name="\x1b[2Jwipe")
+    assert "\x1b" not in cli("leaderboard", tmp_path).stdout
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX"
+)
+def test_the_latex_compiles_and_names_stay_text(board, tmp_path):
+    tables = kinbench.leaderboard(board, format="latex")
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}")
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True
+    )
+    text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
+    for name in (*AWKWARD[:4], "50%", r"\input{x} $y$"):
+        assert name in text
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_site_works_on_a_phone_with_no_network(board, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    index = kinbench.leaderboard(board, format="html", out=tmp_path)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-quic"]
+        )
+        page, trouble = browser.new_page(viewport={"width": 375, "height": 700}), []
+        page.on(
+            "request",
+            lambda request: (
+                request.url.startswith(("file:", "data:")) or trouble.append(request.url)
+            ),
+        )
+        page.on("dialog", trouble.append)
+        page.on("pageerror", trouble.append)
+        page.goto(index.as_uri())
+        table = page.locator("table").first
+
+        def column(number):
+            return table.locator(f"tbody tr:visible td:nth-child({number})").all_inner_texts()
+
+        assert set(AWKWARD) < set(column(2))
+        for descending in (True, False):
+            table.get_by_role("button", name="Published").click()
+            figures = [float(cell.split()[0]) for cell in column(4)]
+            assert figures == sorted(figures, reverse=descending)
+        page.fill("#filter", "<SCR")
+        assert column(2) == AWKWARD[:1]
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        table.get_by_role("link").first.click()
+        assert (
+            page.locator("pre")
+            .first.inner_text()
+            .startswith("kinbench run --protocol demo --method cosine")
+        )
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert trouble == []

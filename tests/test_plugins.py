@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+import kinbench
+from helpers import cli, plugin
+from kinbench import KinbenchError, registry
+
+
+def install(site, package, group, entries):
+    """What pip leaves behind, without a build or a network."""
+    (info := site / f"{package.replace('-', '_')}-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+
+
+@pytest.mark.parametrize("kind", ["method", "protocol"])
+def test_a_new_plugin_is_listed_and_passes_its_own_test(tmp_path, kind):
+    folder = kinbench.new("my-idea", protocol=kind == "protocol", out=tmp_path)
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    install(folder / "src", project["name"], *project["entry-points"].popitem())
+    assert len((folder / "src/kinbench_my_idea/__init__.py").read_text().splitlines()) < 50
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    assert "my-idea" in [
+        each["name"]
+        for each in json.loads(cli("list", "--json", env=environment).stdout)[f"{kind}s"]
+    ]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert "1 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("name", ["../up", "My Method", "teamcnu", "taken"])
+def test_new_refuses_bad_names_and_overwrites_nothing(tmp_path, name):
+    (tmp_path / "taken").mkdir()
+    with pytest.raises(KinbenchError):
+        kinbench.new(name, out=tmp_path)
+    assert [each.name for each in tmp_path.rglob("*")] == ["taken"]
+
+
+def test_broken_and_clashing_plugins_are_reported_and_stop_nothing_else(tmp_path, monkeypatch):
+    (tmp_path / "unfinished.py").write_text("class (")
+    install(
+        tmp_path,
+        "theirs",
+        "kinbench.methods",
+        {"vuvko": "json:JSONDecoder", "half": "unfinished:Method", "gone": "nowhere:Method"},
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    problems = {
+        each["name"]: each["problem"] for each in kinbench.list()["methods"] if each["problem"]
+    }
+    assert set(problems) == {"vuvko", "half", "gone"}
+    with pytest.raises(
+        kinbench.RunsFailed, match=r"claimed by theirs \(json:JSONDecoder\) and kinbench"
+    ) as failure:
+        kinbench.run(method=["vuvko", "half", "cosine"], out=tmp_path)
+    assert [result.method for result in failure.value.results] == ["cosine"]
+
+
+@pytest.mark.parametrize("method", registry.built_in("method"))
+def test_every_baseline_keeps_the_contract(method):
+    assert [each for each in kinbench.check(method) if each.problem] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "failing", "advice"),
+    [
+        ("about = None", "metadata", "kinbench.About"),
+        ("def score(self, a, b): return a @ b.T", "shapes and finite scores", "shape (N,)"),
+        (
+            "def score(self, a, b): return super().score(a, b) / 0",
+            "shapes and finite scores",
+            "NaN or infinite",
+        ),
+        (
+            "def encode(self, faces): return self.typo",
+            "shapes and finite scores",
+            "mine.py, line 5",
+        ),
+        ("def loss(self, batch): return 0 * super().loss(batch)", "falling loss", "learning rate"),
+        (
+            "def loss(self, batch): return super().loss(batch) * (1 + numpy.random.rand() / 99)",
+            "repeatability",
+            "from torch",
+        ),
+        (
+            "def score(self, a, b):\n    return super().score(a, b) + getattr(self, 'seen', "
+            "0)\ndef loss(self, batch):\n    self.seen = 1\n    return super().loss(batch)",
+            "save and load",
+            "register_buffer",
+        ),
+        (
+            "def score(self, a, b): return super().score(a, b) - super().score(a, b).mean()",
+            "batch independence",
+            "statistic of the batch",
+        ),
+        ("def score(self, a, b): return (a - b).norm(dim=1)", "higher means kin", "negate"),
+    ],
+)
+def test_check_finds_each_fault_and_says_what_to_change(tmp_path, body, failing, advice):
+    problems = {
+        each.name: each.problem for each in kinbench.check(plugin(tmp_path, body)) if each.problem
+    }
+    assert list(problems) == [failing]
+    assert advice in problems[failing]

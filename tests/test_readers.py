@@ -1,0 +1,193 @@
+import csv
+import io
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kinbench import KinbenchError, read_pairs
+from kinbench.data import delimited
+from kinbench.data.names import origin_of
+
+CLEAN = """first,second,label,score,relation,group
+a/1.jpg,a/2.jpg,1,0.75,fs,NA
+b/1.jpg,b/2.jpg,1,0.5,md,East
+a/1.jpg,b/2.jpg,0,-0.25,fs,NA
+"""
+EXPECTED = {
+    "first": ["a/1.jpg", "b/1.jpg", "a/1.jpg"],
+    "second": ["a/2.jpg", "b/2.jpg", "b/2.jpg"],
+    "label": [True, True, False],
+    "score": [0.75, 0.5, -0.25],
+    "relation": ["fs", "md", "fs"],
+    "group": ["NA", "East", "NA"],
+    "second_group": ["NA", "East", "East"],
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    file = tmp_path_factory.mktemp("lists") / "pairs.csv"
+
+    def write_and_read(text, **options):
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_pairs(file, **options)
+
+    return write_and_read
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "decimal commas": CLEAN.replace(",", ";").replace("0.", "0,"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " "),
+    "padded": CLEAN.replace(",", " , "),
+    "header case": CLEAN.replace("first,second,label", "First,SECOND,Label"),
+    "title": "My scores, second try\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("NA\n", "NA\n\n,,,,,\n"),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "words": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",False,"),
+    "floats": CLEAN.replace(",1,", ",1.0,").replace(",0,", ",0.0,"),
+    "windows paths": CLEAN.replace("a/", ".\\a\\"),
+    "relation words": CLEAN.replace("fs", "Father-Son").replace("md", "M-D"),
+    "pandas index": "".join(
+        f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
+    assert read(SAVED[form], scored=True)[list(EXPECTED)].to_dict("list") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.5,", "NaN,", "line 3: the score 'NaN'"),
+        ("0.5,", "inf,", "line 3: the score 'inf'"),
+        ("0.5,", ",", "line 3: the score is missing"),
+        ("0.5,", '"1,500",', "line 3: the comma"),
+        ("0.5,", "0,5,", "line 3: 7 values under 6"),
+        (",md,", ",dm,", "line 3: Unknown relation 'dm'"),
+        (",1,0.5", ",2,0.5", "line 3: unknown label '2'"),
+        ("b/1.jpg", "", "line 3: an image's name is missing"),
+        ("score", "points", "no 'score' column"),
+        ("label", "truth", "no 'label' column"),
+        ("relation", "score", "two columns named 'score'"),
+        ("first", "left", "line 1: cannot read"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_and_line(read, old, new, message):
+    with pytest.raises(KinbenchError, match=f"pairs.csv.*{message}"):
+        read(CLEAN.replace(old, new), scored=True)
+
+
+def test_other_encodings_are_named(read):
+    with pytest.raises(KinbenchError, match="not UTF-8"):
+        read(CLEAN.encode("utf-16"))
+
+
+def test_released_lists_read_past_blank_lines(read):
+    kinrace = read("a.jpg b.jpg fs 1 AA\r\n\r\nc.jpg b.jpg md 0 A&AA")
+    assert kinrace[["group", "second_group", "line"]].to_numpy().tolist() == [
+        ["African", "African", 1],
+        ["Asian", "African", 3],
+    ]
+    teamcnu = read("0 ./a.jpg b.jpg gmgd 1\n\n1 c.jpg b.jpg ss 0\n")
+    assert teamcnu[["first", "relation", "label"]].to_numpy().tolist() == [
+        ["a.jpg", "gmgd", True],
+        ["c.jpg", "ss", False],
+    ]
+
+
+def test_groups_called_a_and_c_are_not_taken_for_races(read):
+    assert read("p1,p2,label,group\na,b,1,A\nc,d,1,C\n")["group"].tolist() == ["A", "C"]
+    assert read("p1,p2,label,group\na,b,1,A\nc,d,0,C&A\n")["group"].tolist() == [
+        "Asian",
+        "Caucasian",
+    ]
+
+
+def test_a_separate_label_file_is_joined_by_index(read, tmp_path):
+    (tmp_path / "ref.csv").write_text("index,labels\n1,0\n0,1\n")
+    pairs = read("index,p1,p2\n0,a,b\n1,a,c\n", labels=tmp_path / "ref.csv")
+    assert pairs["label"].tolist() == [True, False]
+    with pytest.raises(KinbenchError, match="3 rows"):
+        read("p1,p2\na,b\na,c\na,d\n", labels=tmp_path / "ref.csv")
+
+
+def test_anonymous_families_are_chains_of_kin_pairs(read):
+    pairs = read("p1,p2,label\nb,c,1\na,b,1\nd,e,1\nc,e,0\n")
+    assert pairs["first_family"].tolist() == [
+        "family of a",
+        "family of a",
+        "family of d",
+        "family of a",
+    ]
+    assert pairs["second_family"].iloc[-1] == "family of d"
+
+
+@pytest.mark.parametrize(
+    ("path", "family", "photo"),
+    [
+        ("Train/train-faces/F0001/MID2/P00007_face1.jpg", "F0001", "p00007"),
+        ("Test/test-faces/face12.jpg", "", ""),
+        ("Family101_150x120/Cole/Nat/Nat_0005.jpg", "Family101/cole", ""),
+        ("UB_KinFace/KinFace_V2/02/50.JPG", "UB KinFace/50", ""),
+        ("KinfaceW-I/images/father-dau/fd_001_2.jpg", "KinFaceW-I/fd_001", ""),
+        ("Cornell_Kin/KinshipVerification/Children/Child_003.jpg", "CornellKin/003", ""),
+    ],
+)
+def test_paths_name_families_and_photographs(path, family, photo):
+    assert (origin_of(path).family, origin_of(path).photo) == (family, photo)
+
+
+names = st.text("abé語 ,;'\"|_-", max_size=6).map(lambda text: f"x{text}x.jpg")
+rows = st.lists(
+    st.tuples(names, names, st.booleans(), st.floats(-1e6, 1e6)), min_size=1, max_size=8
+)
+
+
+@given(rows, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.sampled_from([0, 1]))
+def test_whatever_the_csv_module_writes_reads_back(read, rows, delimiter, ending, quoting):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    writer.writerows([("first", "second", "label", "score"), *rows])
+    pairs = read(text.getvalue(), scored=True)
+    assert list(pairs[["first", "second", "label", "score"]].itertuples(index=False)) == rows
+
+
+@given(
+    st.integers(0, len(CLEAN)),
+    st.integers(0, 20),
+    st.binary(max_size=4) | st.sampled_from([b'"', b"\n", b",", b"\0"]),
+)
+def test_a_damaged_file_reads_or_is_refused_cleanly(read, start, length, junk):
+    damaged = CLEAN.encode()[:start] + junk + CLEAN.encode()[start + length :]
+    try:
+        assert read(damaged, scored=True)["score"].notna().all()
+    except KinbenchError as error:
+        assert "pairs.csv" in str(error)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA")
+def test_too_many_rows_are_refused_under_a_memory_cap(tmp_path):
+    (tmp_path / "huge.txt").write_text("a b fs 1\n" * (delimited.MAX_ROWS + 1))
+    capped = (
+        "import resource as r; r.setrlimit(r.RLIMIT_DATA, (2**29, 2**29)); import kinbench.__main__"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", capped, "audit", tmp_path / "huge.txt"],
+        capture_output=True,
+        text=True,
+        env={"OMP_NUM_THREADS": "1"},
+    )
+    assert done.returncode == 2
+    assert "limit of 3,000,000" in done.stderr

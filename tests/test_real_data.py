@@ -1,0 +1,39 @@
+"""The reference figures: buffalo_s's cosine under onnxruntime. These need KINBENCH_DATA."""
+
+import pytest
+
+import kinbench
+
+
+@pytest.fixture(scope="module")
+def cosine(real_data, buffalo_s, tmp_path_factory):
+    out = tmp_path_factory.mktemp("real")
+    return lambda protocol, **options: kinbench.run(
+        protocol, "cosine", data=real_data, backbone=buffalo_s, out=out, **options
+    )[0]
+
+
+def test_fiw_at_either_precision(cosine):
+    exact, fast = (cosine("fiw", precision=each) for each in ("float32", "bfloat16"))
+    assert exact.views.published.accuracy.value == pytest.approx(0.702, abs=0.005)
+    assert len(exact.views.published.by_relation) == 11
+    assert exact.faces["not_detected"] < 0.01 * exact.faces["aligned"]
+    for view in ("published", "controlled"):
+        assert fast.views[view].accuracy.value == pytest.approx(
+            exact.views[view].accuracy.value, abs=0.001
+        )
+
+
+def test_kinraces_fiw_part(cosine):
+    result = cosine("kinrace")
+    if result.official_lists:
+        pytest.skip("the reference figure is for KinRace's FIW part")
+    assert result.views.published.accuracy.value == pytest.approx(0.692, abs=0.005)
+    controls = result.views.controlled.controls
+    assert controls["same_group"].accuracy.value == 0.5
+    assert controls["one_face"].accuracy.value == pytest.approx(0.5, abs=0.01)
+
+
+def test_ub_kinface(cosine):
+    subsets = cosine("ubkinface").views.published.by_subset
+    assert [cell.auc.value for cell in subsets.values()] == pytest.approx([0.853, 0.856], abs=0.04)
