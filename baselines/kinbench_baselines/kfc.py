@@ -92,6 +92,10 @@ class KFC(Method):
         ]
 
 
+# At full weight the reversed gradient outruns the race head, and a short run never recovers.
+_GENTLE_REVERSAL = KFC.quick | {"race_weight": 0.1}
+
+
 def _variant(race_head: RaceHead, *, debias: bool) -> type[KFCConfig]:
     return create_model(
         "Config", __base__=KFCConfig, race_head=(RaceHead, race_head), debias=(bool, debias)
@@ -120,6 +124,7 @@ class Reversal(KFC):
     """KFC with attention and a race head behind gradient reversal."""
 
     Config = _variant("reversed", debias=False)
+    quick = _GENTLE_REVERSAL
 
 
 class Debias(KFC):
@@ -132,3 +137,4 @@ class Adversarial(KFC):
     """KFC's fairest model: attention, gradient reversal and the debias term."""
 
     Config = _variant("reversed", debias=True)
+    quick = _GENTLE_REVERSAL

@@ -1,6 +1,7 @@
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, Method, PersonPairs, Stage, TrainingInfo
 from kinbench_baselines.augmentation import augment
@@ -24,8 +25,10 @@ class SupConFusion(Method):
         pairs: PositiveInt = 32
         temperature: PositiveFloat = 0.07
         fusion_lr: PositiveFloat = 1e-4
+        # The paper does not say. At equal lengths, (a − b)² sums to a function of the cosine.
+        normalise: bool = False
 
-    quick = QUICK | {"lr": 1e-4, "fusion_lr": 1e-3}
+    quick = QUICK | {"lr": 1e-4, "fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = FROM_SCRATCH | {"fusion_lr": 3e-3}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
@@ -35,7 +38,12 @@ class SupConFusion(Method):
         self.classifier = nn.Sequential(nn.Linear(2 * size, 256), nn.ReLU(), nn.Linear(256, 1))
 
     def logits(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.classifier(torch.cat([a**2 - b**2, (a - b) ** 2], dim=1)).squeeze(1)
+        offset = 0
+        if self.config.normalise:
+            a, b = (functional.normalize(side) * side.shape[1] ** 0.5 for side in (a, b))
+            # The mean of (a − b)² for strangers. The first layer's bias could learn it, but slowly.
+            offset = 2
+        return self.classifier(torch.cat([a**2 - b**2, (a - b) ** 2 - offset], dim=1)).squeeze(1)
 
     def score(self, first: Tensor, second: Tensor) -> Tensor:
         return self.logits(first, second).sigmoid()
@@ -74,7 +82,7 @@ class SupConFusionFrozen(SupConFusion):
     """SupCon-fusion's classifier on a frozen backbone."""
 
     about = About(paper=PAPER, licence="MIT", extra_data="none", cost=0.5)
-    quick = {"fusion_lr": 1e-3}
+    quick = {"fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = {"fusion_lr": 3e-3}
 
     def stages(self) -> list[Stage]:
