@@ -12,7 +12,7 @@ import pandas as pd
 from kinbench import registry
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
-from kinbench.data.pairs import FACES, distinct, structure_digest
+from kinbench.data.pairs import COMPANIONS, FACES, distinct, links_of, structure_digest
 from kinbench.data.root import IMAGE_SUFFIXES, DataRoot
 from kinbench.data.store import Align, Faces, content_digest, load_faces
 from kinbench.errors import KinbenchError, examples
@@ -218,11 +218,14 @@ class Dataset:
         return kept
 
     def _pair_count(self) -> int:
-        return len(pd.concat(table[list(FACES)] for _, table in self.tables()).drop_duplicates())
+        faces = pd.concat(table[[*FACES, COMPANIONS]] for _, table in self.tables())
+        return len(faces.drop_duplicates())
 
 
 def _touches(pairs: pd.DataFrame, names: set[str]) -> pd.Series:
-    return pairs["first"].isin(names) | pairs["second"].isin(names)
+    links = links_of(pairs)
+    named = pd.Series(links.names).isin(names).to_numpy()
+    return pd.Series(links.any_by_row(named[links.first] | named[links.second]), pairs.index)
 
 
 def _no_data(name: str, root: DataRoot, missing: list[str]) -> KinbenchError:

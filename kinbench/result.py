@@ -100,6 +100,23 @@ class Mitigation(Record):
     groups_left_alone: list[str]
 
 
+class Search(Record):
+    """Means over probes. `rank_k` is the share that have a relative among the first k faces."""
+
+    probes: int
+    too_few_families: bool
+    map: Estimate
+    rank_1: Estimate
+    rank_5: Estimate
+    rank_10: Estimate
+
+
+class Retrieval(Search):
+    by_group: dict[str, Search]
+    # The mAP of a rule that puts the probe's own group first and is otherwise blind.
+    same_group_map: float
+
+
 class View(Cell):
     construction: Literal["listed", "permuted", "matched"]
     # The mean of `fold_thresholds`.
@@ -115,6 +132,8 @@ class View(Cell):
     # Listed kin pairs that this view lacks, by cause.
     left_out: dict[str, int] = {}
     equalized_odds: Mitigation | None = None
+    # Only where the test list pairs every probe with every face of a gallery.
+    retrieval: Retrieval | None = None
 
     @property
     def strongest_control(self) -> tuple[str, Estimate] | None:

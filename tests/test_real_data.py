@@ -37,3 +37,10 @@ def test_kinraces_fiw_part(cosine):
 def test_ub_kinface(cosine):
     subsets = cosine("ubkinface").views.published.by_subset
     assert [cell.auc.value for cell in subsets.values()] == pytest.approx([0.853, 0.856], abs=0.04)
+
+
+@pytest.mark.parametrize("protocol, reference", [("kinfacew-i", 0.754), ("kinfacew-ii", 0.753)])
+def test_kinfacew(cosine, protocol, reference):
+    result = cosine(protocol)
+    assert result.official_lists
+    assert result.views.published.accuracy.value == pytest.approx(reference, abs=0.005)

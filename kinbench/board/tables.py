@@ -8,10 +8,20 @@ from kinbench import registry
 from kinbench.board.ranking import Ranking, Row
 from kinbench.dataset import load_protocol
 from kinbench.errors import KinbenchError
-from kinbench.report.summary import NONE, THIN, UNITS, interval, marked, percent, published_table
+from kinbench.report.summary import (
+    NONE,
+    SEARCH,
+    THIN,
+    UNITS,
+    interval,
+    marked,
+    percent,
+    published_table,
+)
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Result
 from kinbench.stats.controls import TITLES
+from kinbench.stats.retrieval import RANKS
 
 _FEWEST_VARIANTS = 3
 
@@ -88,7 +98,7 @@ def controls_in(ranking: Ranking) -> dict[str, tuple[float | None, float | None]
 
 
 def paper_shaped_tables(ranking: Ranking) -> list[Table]:
-    tables = [
+    tables = [*_searches(ranking)] + [
         table
         for field in ("by_subset", "by_group", "by_relation")
         for view in reversed(VIEWS)
@@ -120,6 +130,38 @@ def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
     ]
     table.notes += [THIN] * any(cell.too_few_families for cell in cells.values())
     return table
+
+
+def _search(view: str, figure: str, group: str | None, result: Result) -> float | None:
+    found = result.views[view].retrieval
+    return found and getattr(found.by_group[group] if group else found, figure).value
+
+
+def _searches(ranking: Ranking) -> Iterator[Table]:
+    for view in reversed(VIEWS):
+        if found := ranking.result.views[view].retrieval:
+            columns: dict[str, tuple[str, str | None]] = {
+                "mAP": ("map", None),
+                **{f"Rank {k}": (f"rank_{k}", None) for k in RANKS},
+                **{
+                    marked(f"{name} mAP", each): ("map", name)
+                    for name, each in found.by_group.items()
+                },
+            }
+            rows = [
+                [
+                    row.name,
+                    *(
+                        percent(row.mean(partial(_search, view, *each)))
+                        for each in columns.values()
+                    ),
+                ]
+                for row in ranking.rows
+            ]
+            rows.append(
+                ["control: same group", percent(found.same_group_map), *[NONE] * (len(columns) - 1)]
+            )
+            yield Table(f"Retrieval, {view} view", ["Method", *columns], rows, [SEARCH, THIN])
 
 
 def _angle(kind: str, group: str | None, result: Result) -> float | None:
@@ -231,6 +273,8 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                     "group_std": view.group_std.value,
                     "noise_floor": view.noise_floor.expected,
                 }
+                if view.retrieval:
+                    figures["map"] = row.mean(partial(_search, name, "map", None))
                 for cells in (view.by_group, view.by_relation, view.by_subset):
                     figures |= {
                         f"accuracy_{part}": cell.accuracy.value for part, cell in cells.items()

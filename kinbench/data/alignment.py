@@ -44,7 +44,7 @@ class Aligner:
 
     def align(self, image: Image.Image, size: int) -> np.ndarray | None:
         """The largest, most central face, or None if none is found."""
-        padded = ImageOps.expand(image, round(PADDING * max(image.size)))
+        padded = ImageOps.expand(image, int(PADDING * max(image.size)))
         landmarks = self._landmarks(padded, CROP_DETECTION_SIZE)
         if landmarks is None and max(padded.size) > 2 * CROP_DETECTION_SIZE:
             landmarks = self._landmarks(padded, PHOTO_DETECTION_SIZE)

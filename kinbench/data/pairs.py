@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,21 @@ RELATIONS = (
 )
 FACES = ("first", "second")
 FAMILIES = ("first_family", "second_family")
-_OPTIONAL_TEXT = ("relation", "group", "second_group", *FAMILIES, "subset", "file")
+# Further faces on a row's first side, one a line: the other parent, or more pictures of a probe.
+COMPANIONS = "companions"
+_OPTIONAL_TEXT = ("relation", "group", "second_group", *FAMILIES, "subset", COMPANIONS, "file")
+
+
+class Links(NamedTuple):
+    """Each face of a row's first side with the row's second face, as places in `names`."""
+
+    first: np.ndarray
+    second: np.ndarray
+    names: list[str]
+    row: np.ndarray
+
+    def any_by_row(self, found: np.ndarray) -> np.ndarray:
+        return np.bincount(self.row, found) > 0
 
 
 def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
@@ -46,30 +60,51 @@ def side_codes(
     return codes[: len(pairs)], codes[len(pairs) :], names.tolist()
 
 
+def has_companions(pairs: pd.DataFrame) -> bool:
+    return COMPANIONS in pairs and bool(pairs[COMPANIONS].ne("").any())
+
+
+def links_of(pairs: pd.DataFrame) -> Links:
+    first, second, names = side_codes(pairs)
+    row = np.arange(len(pairs))
+    if not has_companions(pairs):
+        return Links(first, second, names, row)
+    place = {name: number for number, name in enumerate(names)}
+    codes, texts = pd.factorize(pairs[COMPANIONS])
+    sets = [
+        np.array([place.setdefault(name, len(place)) for name in text.split("\n") if name], int)
+        for text in texts
+    ]
+    row = np.concatenate([row, row.repeat(np.array([len(each) for each in sets])[codes])])
+    return Links(np.concatenate([first, *(sets[i] for i in codes)]), second[row], list(place), row)
+
+
 def distinct(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> list[str]:
-    return side_codes(pairs, columns)[2]
+    return links_of(pairs).names if columns == FACES else side_codes(pairs, columns)[2]
 
 
 def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
     """One number per pair of faces, whichever comes first."""
     first, second, names = side_codes(pairs)
-    return np.minimum(first, second) * len(names) + np.maximum(first, second)
+    keys = np.minimum(first, second) * len(names) + np.maximum(first, second)
+    if has_companions(pairs):
+        return pd.factorize(keys)[0] * len(pairs) + pd.factorize(pairs[COMPANIONS])[0]
+    return keys
 
 
 def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
     """Whether the paths show that both faces have one `photo` or one `source`."""
-    first, second, names = side_codes(pairs)
+    first, second, names, _ = links = links_of(pairs)
     values = np.array([getattr(origin_of(name), field) for name in names], dtype=object)
     codes = pd.factorize(values)[0]
-    return (codes[first] == codes[second]) & (values != "")[first]
+    return links.any_by_row((codes[first] == codes[second]) & (values != "")[first])
 
 
 def structure_digest(pairs: pd.DataFrame) -> str:
     """Identifies a list by its rows, so that respelt paths and resaved files do not change it."""
     digest = hashlib.sha256(pairs["label"].to_numpy().tobytes())
-    for columns in (FACES, FAMILIES):
-        for codes in side_codes(pairs, columns)[:2]:
-            digest.update(codes.astype("<i8").tobytes())
+    for codes in (*links_of(pairs)[:2], *side_codes(pairs, FAMILIES)[:2]):
+        digest.update(codes.astype("<i8").tobytes())
     for column in ("relation", "group", "second_group", "subset"):
         codes, names = pd.factorize(pairs[column])
         digest.update(codes.astype("<i8").tobytes() + "\n".join(names).encode())
@@ -85,14 +120,15 @@ def _fill_families(pairs: pd.DataFrame) -> None:
     given = [pairs[column].ne("").to_numpy() for column in FAMILIES]
     if all(side.all() for side in given):
         return
-    first, second, names = side_codes(pairs)
+    first, second, names, row = links_of(pairs)
+    sides = first[: len(pairs)], second[: len(pairs)]
     families = np.array([origin_of(name).family for name in names], dtype=object)
-    for column, codes, known in zip(FAMILIES, (first, second), given, strict=True):
+    for column, codes, known in zip(FAMILIES, sides, given, strict=True):
         families[codes[known]] = pairs[column].to_numpy()[known]
     if (families == "").any():
-        kin = pairs["label"].to_numpy()
+        kin = pairs["label"].to_numpy()[row]
         _name_by_component(families, names, first[kin], second[kin])
-    for column, codes, known in zip(FAMILIES, (first, second), given, strict=True):
+    for column, codes, known in zip(FAMILIES, sides, given, strict=True):
         pairs[column] = pairs[column].where(known, pd.array(families, dtype="str").take(codes))
 
 

@@ -1,7 +1,7 @@
 """Reads every pair list and score file, and makes it a pair table."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +14,7 @@ from kinbench.data.delimited import (
     read_lines,
 )
 from kinbench.data.names import clean_path
-from kinbench.data.pairs import FACES, FAMILIES, RELATIONS, pair_table
+from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, RELATIONS, pair_table
 from kinbench.errors import KinbenchError, unknown_name
 
 RACES = {"AA": "African", "A": "Asian", "C": "Caucasian", "I": "Indian"}
@@ -23,16 +23,23 @@ _SPELLINGS = {
     "first": ("p1", "img1", "image1"),
     "second": ("p2", "img2", "image2"),
     "label": ("labels", "kin", "is_related"),
-    "relation": ("ptype", "type"),
+    "relation": ("ptype", "type", "tag"),
     "group": ("first_group", "race"),
     "second_group": ("second_race",),
     "first_family": ("fid1",),
     "second_family": ("fid2",),
+    COMPANIONS: (),
     "index": (),
     "subset": (),
     "fold": (),
     "view": (),
     "score": (),
+}
+# Where RFIW's Track 2 has both, If, Im and Ic are the images and F, M and C the members.
+_TRIPLE = {
+    "first": ("if", "father", "f"),
+    COMPANIONS: ("im", "mother", "m"),
+    "second": ("ic", "child", "c"),
 }
 _LABELS = {
     **dict.fromkeys(("1", "true", "yes", "y", "t", "kin"), True),
@@ -78,11 +85,11 @@ def parse_pairs(
 ) -> pd.DataFrame:
     """Only the columns that the file has."""
     lines = read_lines(path)
-    table = headed_table(path, lines, _names_both_faces)
+    table = headed_table(path, lines, lambda header: _spellings(header) is not None)
     if table is None:
         cells, race_codes = _headless_table(path, lines), True
     else:
-        cells, race_codes = pick_columns(path, table, _SPELLINGS), False
+        cells, race_codes = pick_columns(path, table, _spellings(table.columns) or {}), False
     if cells.empty:
         raise KinbenchError(f"{path} lists no pairs.")
     if scored and "score" not in cells:
@@ -91,6 +98,8 @@ def parse_pairs(
     pairs = cells.drop(columns=["index", "score"], errors="ignore")
     for side in FACES:
         pairs[side] = parse_column(path, cells[side], clean_path)
+    if COMPANIONS in cells and cells[COMPANIONS].ne("").any():
+        pairs[COMPANIONS] = parse_column(path, cells[COMPANIONS], _companions)
     pairs["label"] = _labels(path, cells, labels, kin_only)
     if "relation" in cells and cells["relation"].ne("").any():
         known = {*RELATIONS, *(tag.lower() for tag in relations)}
@@ -106,8 +115,17 @@ def parse_pairs(
     return pairs.assign(file=str(path), line=pairs.index).reset_index(drop=True)
 
 
-def _names_both_faces(header: list[str]) -> bool:
-    return all(not {side, *_SPELLINGS[side]}.isdisjoint(header) for side in FACES)
+def _spellings(header: Collection[str]) -> Mapping[str, Sequence[str]] | None:
+    """How to read a header that names two faces, or a father, a mother and a child."""
+    if all(not {side, *_SPELLINGS[side]}.isdisjoint(header) for side in FACES):
+        return _SPELLINGS
+    if all(not set(names).isdisjoint(header) for names in _TRIPLE.values()):
+        return _SPELLINGS | _TRIPLE
+    return None
+
+
+def _companions(cell: str) -> str:
+    return "\n".join(map(clean_path, cell.split("\n")))
 
 
 def _headless_table(path: Path, lines: list[str]) -> pd.DataFrame:
@@ -128,6 +146,8 @@ def _headless_table(path: Path, lines: list[str]) -> pd.DataFrame:
         rows.append(cells)
         numbers.append(number)
     columns = ["first", "second", "relation", "label", "group"][: len(rows[0]) if rows else 0]
+    if len(columns) == 5 and rows[0][3].lower() in ("fms", "fmd"):
+        columns = ["first", COMPANIONS, "second", "relation", "label"]
     return pd.DataFrame(rows, index=numbers, columns=columns, dtype="str")
 
 

@@ -1,6 +1,7 @@
 """A data folder: finds what lists name, whatever the case or the dataset's packaging."""
 
 import hashlib
+import math
 import os
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 from kinbench.data.delimited import MAX_ROWS
-from kinbench.data.pairs import FACES, distinct, pair_table, place_of
+from kinbench.data.names import clean_path
+from kinbench.data.pairs import COMPANIONS, FACES, has_companions, links_of, pair_table, place_of
 from kinbench.data.readers import parse_pairs
 from kinbench.errors import KinbenchError
 
@@ -99,19 +101,21 @@ class DataRoot:
         self.record(role, file, official)
         if labels:
             self.record(f"{role} labels", labels)
-        names = distinct(pairs)
+        first, second, names, rows = links_of(pairs)
         for name in filter(leaves_root, names):
-            row = pairs[pairs["first"].eq(name) | pairs["second"].eq(name)].iloc[0]
+            row = pairs.iloc[rows[(first == names.index(name)) | (second == names.index(name))][0]]
             raise KinbenchError(
                 f"{place_of(row)}: {name} leads out of the data folder. Write paths "
                 "relative to it; "
                 "a folder that lies elsewhere can be linked into it."
             )
-        images = {name: self._images_named(name, folder) for name in names}
+        images = {name: self.images_named(name, folder) for name in names}
         unchanged = all(found == [name] for name, found in images.items())
         return pair_table(pairs if unchanged else _expand(pairs, images))
 
-    def _images_named(self, name: str, folder: str) -> list[str]:
+    def images_named(self, name: str, folder: str = "") -> list[str]:
+        """The image that a path names, or those in the folder that it names."""
+        name = clean_path(name)
         top = name.partition("/")[0]
         if folder and not self.locate(top) and not _key(folder).startswith(_key(top) + "/"):
             name = f"{folder}/{name}"
@@ -158,14 +162,23 @@ def _key(name: str) -> str:
 
 
 def _expand(pairs: pd.DataFrame, images: dict[str, list[str]]) -> pd.DataFrame:
-    sides = list(zip(pairs["first"].tolist(), pairs["second"].tolist(), strict=True))
-    counts = [len(images[first]) * len(images[second]) for first, second in sides]
+    columns = list(FACES)
+    if has_companions(pairs):
+        columns.append(COMPANIONS)
+        images = images | {
+            text: ["\n".join(face for name in text.split("\n") for face in images[name])]
+            for text in pairs[COMPANIONS].unique()
+            if "\n" in text
+        }
+    rows = list(
+        zip(*(map(images.__getitem__, pairs[each].tolist()) for each in columns), strict=True)
+    )
+    counts = [math.prod(map(len, row)) for row in rows]
     if sum(counts) > MAX_ROWS:
         raise KinbenchError(
             f"{pairs['file'].iloc[0]} stands for {sum(counts):,} image pairs; the limit "
             f"is {MAX_ROWS:,}."
         )
     expanded = pairs.loc[pairs.index.repeat(counts)].reset_index(drop=True)
-    faces = [pair for first, second in sides for pair in product(images[first], images[second])]
-    expanded[list(FACES)] = pd.DataFrame(faces, dtype="str")
+    expanded[columns] = pd.DataFrame([each for row in rows for each in product(*row)], dtype="str")
     return expanded

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kinbench.backbones.backbone import Trunk
 from kinbench.backbones.frozen import FrozenStem, for_inference
-from kinbench.data.pairs import side_codes
+from kinbench.data.pairs import links_of, side_codes
 from kinbench.data.store import Faces
 from kinbench.errors import MethodFailed
 from kinbench.evaluation import ranks
@@ -94,11 +94,14 @@ class Scorer:
         return encodings
 
     def score(self, pairs: pd.DataFrame) -> "Scored":
+        """A row with companions gets the mean score of the faces on its first side."""
+        links = links_of(pairs)
         # Sorted by content, the faces and pairs reach the method in no list's order.
-        numbers, rows = np.unique(np.concatenate(self.faces.sides(pairs)), return_inverse=True)
+        numbers, place = np.unique(self.faces.numbers(links.names), return_inverse=True)
         encodings = self.encode(numbers)
-        scores = self.score_rows(encodings, rows[: len(pairs)], rows[len(pairs) :])
-        return Scored(scores, numbers, encodings)
+        scores = self.score_rows(encodings, place[links.first], place[links.second])
+        means = np.bincount(links.row, scores) / np.bincount(links.row)
+        return Scored(means.astype(np.float32), numbers, encodings)
 
     @torch.no_grad()
     def score_rows(self, encodings: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -4,14 +4,19 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
 from kinbench.report.table import Table
-from kinbench.result import VIEWS, Cell, Estimate, Result, View
+from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View
 from kinbench.spec import PublishedTable
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.controls import TITLES
+from kinbench.stats.retrieval import RANKS
 
 NONE = "–"
 UNITS = "Percentages, with 95% intervals over families."
 THIN = f"† Fewer than {ENOUGH_FAMILIES} effective families: descriptive only."
+SEARCH = (
+    "A controlled search keeps to the probe's own group. As published nearly every pair is "
+    "non-kin, so accuracy says little there."
+)
 
 
 def percent(value: float | None, digits: int = 1) -> str:
@@ -24,7 +29,7 @@ def interval(estimate: Estimate) -> str:
     return f"{percent(estimate.value)} ({percent(estimate.low)} to {percent(estimate.high)})"
 
 
-def marked(text: str, cell: Cell | None) -> str:
+def marked(text: str, cell: Cell | Search | None) -> str:
     return text + "†" * bool(cell and cell.too_few_families)
 
 
@@ -42,6 +47,15 @@ def heading(result: Result) -> str:
 def strongest_control(view: View) -> str:
     found = view.strongest_control
     return f"{TITLES.get(found[0], found[0])}: {interval(found[1])}" if found else NONE
+
+
+def search_figures(found: Retrieval) -> dict[str, str]:
+    return {
+        "mAP": marked(interval(found.map), found),
+        **{f"  {name}": marked(interval(each.map), each) for name, each in found.by_group.items()},
+        "  control: same group": percent(found.same_group_map),
+        **{f"Rank {k}": interval(getattr(found, f"rank_{k}")) for k in RANKS},
+    }
 
 
 def result_table(result: Result) -> Table:
@@ -66,6 +80,12 @@ def result_table(result: Result) -> Table:
                 ]
             )
 
+    if views[0].retrieval:
+        columns = [search_figures(view.retrieval) if view.retrieval else {} for view in views]
+        table.rows += [
+            [label, *(each.get(label, NONE) for each in columns)] for label in columns[0]
+        ]
+        table.notes.append(SEARCH)
     add("Accuracy", lambda view: marked(interval(view.accuracy), view))
     add("Strongest control", strongest_control)
     add("AUC", lambda view: interval(view.auc))
@@ -162,6 +182,14 @@ def overview_table(results: Sequence[Result]) -> Table:
     table.rows.append(
         ["Strongest control", "", *(strongest_control(first.views[view]) for view in VIEWS), "", ""]
     )
+    if first.views.published.retrieval:
+        table.columns += ["Published mAP", "Controlled mAP"]
+        for row, result in zip(table.rows, [*results, None], strict=True):
+            found = [(result or first).views[view].retrieval for view in VIEWS]
+            row += [
+                percent(each and (each.map.value if result else each.same_group_map))
+                for each in found
+            ]
     table.notes += [
         (
             f"{method}: controlled accuracy {percent(fmean(values))}, std "

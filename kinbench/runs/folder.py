@@ -22,7 +22,7 @@ MAX_TABLE_ROWS = 4 * MAX_ROWS
 RESULT, SCORES, LOG, REPORT = "result.json", "scores.parquet", "log.jsonl", "report.html"
 SCORE_COLUMNS = [
     *("fold", "role", "view", "first", "second", "label", "score", "relation", "subset"),
-    *("group", "second_group", "first_family", "second_family", "colour_distance"),
+    *("group", "second_group", "first_family", "second_family", "companions", "colour_distance"),
 ]
 
 

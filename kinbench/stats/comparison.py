@@ -10,7 +10,7 @@ from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
 from kinbench.stats.ranking import Roc
 from kinbench.stats.views import decided_pairs
 
-_PAIR = ["fold", "first", "second", "label"]
+_PAIR = ["fold", "first", "companions", "second", "label"]
 
 
 class Difference(Record):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kinbench.data.names import origin_of
-from kinbench.data.pairs import side_codes
+from kinbench.data.pairs import share_origin, side_codes
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
@@ -40,11 +40,9 @@ class _Pairs:
         return pd.DataFrame([origin_of(name) for name in self._names], dtype="str")
 
     def share(self, field: str) -> np.ndarray:
-        known = self._origins[field].ne("").to_numpy()
-        if not known.any():
+        if self._origins[field].eq("").all():
             raise _Unavailable(f"the paths name no {field}")
-        codes = pd.factorize(self._origins[field])[0]
-        return (codes[self.first] == codes[self.second]) & known[self.first]
+        return share_origin(self.table, field)
 
     def one_face(self, side: int) -> np.ndarray:
         """A key for one face's group, its dataset and how often the list uses it on that side."""

@@ -13,6 +13,7 @@ from kinbench.stats.controls import controls_of
 from kinbench.stats.fairness import TOO_FEW_GROUPS, fairness_of, std_estimate
 from kinbench.stats.noise_floor import FairMethod
 from kinbench.stats.ranking import Roc
+from kinbench.stats.retrieval import retrieval_of
 
 
 class Fold(NamedTuple):
@@ -93,7 +94,10 @@ def views_of(scores: pd.DataFrame, controlled_by: str = "permuted") -> Views:
             fold_thresholds=thresholds,
             controls=controls_of([(fold.validation, fold.test) for fold in folds]),
         )
-    listed = scores[scores["label"] & scores["view"].eq("published") & scores["role"].eq("test")]
+    tested = scores[scores["view"].eq("published") & scores["role"].eq("test")]
+    for name, retrieval in retrieval_of(tested).items():
+        views[name].retrieval = retrieval
+    listed = tested[tested["label"]]
     same_photo, distinct = int(share_origin(listed, "photo").sum()), len(usable(listed))
     views["controlled"].left_out = {
         "same_photograph": same_photo,

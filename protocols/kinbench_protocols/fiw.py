@@ -20,7 +20,7 @@ class FIW(Protocol):
             if self._only_trees(data)
             else super().splits(data)[0]
         )
-        races = self.races(data)
+        races = races_of(self, data)
         return [
             Split(
                 *(
@@ -30,25 +30,26 @@ class FIW(Protocol):
             )
         ]
 
-    def races(self, data: DataRoot) -> pd.Series:
-        """KinRace's label for each family that has an id, and for each anonymous face."""
-        lists = [
-            self.read(data, role)
-            for role, spec in self.spec.lists.items()
-            if role.endswith("races") and data.find(*spec.paths)
-        ]
-        if not lists:
-            return pd.Series(dtype="str")
-        kin = pd.concat(pairs[pairs["label"]] for pairs in lists)
-        keys = pd.concat([_key(kin, side) for side in ("first", "second")])
-        return _majority(keys, pd.concat([kin["group"], kin["second_group"]]))
-
     def _only_trees(self, data: DataRoot) -> bool:
         """The full release of FIW has family trees and no pair lists."""
         lists = (
             path for spec in self.spec.lists.values() if not spec.optional for path in spec.paths
         )
         return bool(data.find("FIDs")) and not data.find(*lists)
+
+
+def races_of(protocol: Protocol, data: DataRoot) -> pd.Series:
+    """KinRace's label for each family that has an id, and for each anonymous face."""
+    lists = [
+        protocol.read(data, role)
+        for role, spec in protocol.spec.lists.items()
+        if role.endswith("races") and data.find(*spec.paths)
+    ]
+    if not lists:
+        return pd.Series(dtype="str")
+    kin = pd.concat(pairs[pairs["label"]] for pairs in lists)
+    keys = pd.concat([_key(kin, side) for side in ("first", "second")])
+    return _majority(keys, pd.concat([kin["group"], kin["second_group"]]))
 
 
 def with_races(pairs: pd.DataFrame, races: pd.Series) -> pd.DataFrame:
