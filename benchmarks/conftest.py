@@ -1,0 +1,36 @@
+import pytest
+import torch
+
+from workloads import RFIW_FACES, write_faces
+
+FIGURES = []
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    return write_faces(tmp_path_factory.mktemp("faces"), RFIW_FACES)
+
+
+@pytest.fixture
+def record(request, benchmark):
+    """Keeps a figure for the summary, and for --benchmark-json."""
+
+    def keep(title, value):
+        benchmark.extra_info[title] = value
+        FIGURES.append((request.node.name, title, value))
+
+    return keep
+
+
+def pytest_terminal_summary(terminalreporter):
+    if FIGURES:
+        terminalreporter.section("beside the baselines")
+    for name, title, value in FIGURES:
+        terminalreporter.line(f"{name:<48}{title:<44}{value:>12,.2f}")

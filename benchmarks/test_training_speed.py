@@ -1,0 +1,78 @@
+"""A step of 25 pairs on IResNet-100. Each side has a process, so that its memory is its own."""
+
+import re
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import paper_procedure
+from kinbench.evaluation.device import Device
+from kinbench.samplers import TrainingSet
+from kinbench.training.step import Stepper
+from kinbench.training.trainer import Plan, Trainer
+from workloads import pairs_over, scorer, stored, wait_for
+
+_in_this_process = {}
+
+
+def set_up(name, files, where, precision):
+    pairs = pairs_over(files, 4 * len(files))
+    if precision is None:
+        _in_this_process["step"] = paper_procedure.stepper(name, pairs, where)
+        return
+    ours = scorer(name, "random:iresnet100", stored(files, Device.choose(where, precision)))
+    trainer = Trainer(ours, TrainingSet.of(pairs), pairs, Plan(seed=0, faces=None))
+    draws = trainer.stages[0].sampler.draws(trainer.training, np.random.default_rng(0))
+    stepper = Stepper(ours, trainer.stages[0], compiled=where == "cuda")
+    _in_this_process["step"] = lambda: stepper(trainer.batch(next(draws)))
+
+
+def take_steps(count, where):
+    for _ in range(count):
+        _in_this_process["step"]()
+    wait_for(where)
+
+
+def peak_bytes(where):
+    if where == "cuda":
+        return torch.cuda.max_memory_reserved()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+@contextmanager
+def warmed_up(name, files, where, precision, steps):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(set_up, name, files, where, precision).result()
+        pool.submit(take_steps, steps, where).result()
+        yield (
+            lambda: pool.submit(take_steps, steps, where).result(),
+            lambda: pool.submit(peak_bytes, where).result() / 1e9,
+        )
+
+
+@pytest.mark.parametrize(
+    "name, where, precision",
+    [
+        ("kfc-multitask", "cpu", "auto"),
+        ("kfc-multitask", "cpu", "float32"),
+        pytest.param("teamcnu", "cuda", "auto", marks=pytest.mark.gpu),
+        pytest.param("kfc-multitask", "cuda", "auto", marks=pytest.mark.gpu),
+    ],
+)
+def test_step(benchmark, record, files, name, where, precision):
+    steps = 1 if where == "cpu" else 20
+    with warmed_up(name, files[:1000], where, None, steps) as (work, peak):
+        theirs = min(timeit.repeat(work, number=1, repeat=2))
+        record("papers' procedure, seconds a step", theirs / steps)
+        record("papers' procedure, peak GB", peak())
+    with warmed_up(name, files[:1000], where, precision, steps) as (work, peak):
+        benchmark.pedantic(work, rounds=2)
+        record("kinbench, seconds a step", benchmark.stats["min"] / steps)
+        record("kinbench, peak GB", peak())
+    record("times faster", theirs / benchmark.stats["min"])

@@ -1,0 +1,54 @@
+"""Made-up faces and lists of real sizes, and kinbench set up to work on them."""
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+import kinbench
+from kinbench.backbones.catalogue import find_backbone
+from kinbench.data.store import content_digest, load_faces
+from kinbench.evaluation.scoring import DeviceFaces, Scorer
+from kinbench.training.setup import build, configure, load_method
+
+RFIW_FACES, RFIW_PAIRS = 5226, 39_743
+RACES = np.array(["African", "Asian", "Caucasian", "Indian"])
+
+
+def write_faces(folder, count):
+    random, files = np.random.RandomState(0), [f"{folder}/{n}.jpg" for n in range(count)]
+    for file in files:
+        Image.fromarray(random.randint(0, 256, (14, 14, 3), np.uint8)).resize((112, 112)).save(file)
+    return files
+
+
+def pairs_over(files, count):
+    """Kin pairs, 25 faces to a family, that use every face."""
+    first = np.arange(count) % len(files)
+    within = np.random.RandomState(0).randint(0, 25, count)
+    family, names = first // 25, np.array(files)
+    second = np.minimum(25 * family + within, len(files) - 1)
+    columns = {"first": names[first], "second": names[second], "group": RACES[family % 4]}
+    families = dict.fromkeys(("first_family", "second_family"), family.astype(str))
+    return kinbench.pair_table(pd.DataFrame(columns | families).assign(label=True))
+
+
+def stored(files, device):
+    digests = {file: content_digest(file) for file in files}
+    named = dict(zip(files, files, strict=True))
+    return DeviceFaces(
+        load_faces(named, digests, size=112, align="never", find_detector=None), device
+    )
+
+
+def scorer(name, backbone, faces):
+    """A method at its paper's settings."""
+    method = load_method(name)[1]
+    config = configure(name, method, {}, quick=False, from_scratch=False)
+    info = kinbench.TrainingInfo(len(faces.store), 200, len(RACES))
+    return Scorer(build(method, config, find_backbone(backbone), info, faces.device, 0), faces)
+
+
+def wait_for(device):
+    if device == "cuda":
+        torch.cuda.synchronize()
