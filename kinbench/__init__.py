@@ -27,7 +27,7 @@ _HOMES = {
     "data.root": ("DataRoot",),
     "errors": ("KinbenchError",),
     "files": ("cache_folder",),
-    "method": ("Batch", "Config", "Fit", "Method", "Stage", "TrainingInfo"),
+    "method": ("Batch", "Config", "Fit", "Labels", "Method", "Stage", "TrainingInfo"),
     "protocol": ("Protocol", "Split", "family_folds", "rotate_folds"),
     "result": ("About", "Result"),
     "samplers": ("Draw", "KinPairs", "PersonPairs", "Sampler", "SingleFaces", "TrainingSet"),
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from kinbench.data.root import DataRoot
     from kinbench.errors import KinbenchError
     from kinbench.files import cache_folder
-    from kinbench.method import Batch, Config, Fit, Method, Stage, TrainingInfo
+    from kinbench.method import Batch, Config, Fit, Labels, Method, Stage, TrainingInfo
     from kinbench.protocol import Protocol, Split, family_folds, rotate_folds
     from kinbench.result import About, Result
     from kinbench.samplers import Draw, KinPairs, PersonPairs, Sampler, SingleFaces, TrainingSet

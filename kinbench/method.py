@@ -62,13 +62,22 @@ class Stage:
     paper_validations: int = 20
 
 
+class Labels(NamedTuple):
+    """A number for each training face. `group` is negative where a face has none."""
+
+    family: Tensor
+    person: Tensor
+    group: Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A stage in closed form. `fit` gets each training face's encoding, family and person."""
+    """A stage in closed form. `fit` gets what `encode` gives for the training faces."""
 
-    fit: Callable[[Tensor, Tensor, Tensor], None]
+    fit: Callable[[Tensor, Labels], None]
     encode: Callable[[Tensor], Tensor]
     share: float = 1.0
+    faces_per_person: int | None = None
 
 
 class Method(nn.Module):
@@ -90,7 +99,7 @@ class Method(nn.Module):
 
     @classmethod
     def needs_groups(cls, config: Any) -> bool:
-        """Whether training reads `Batch.group`."""
+        """Whether training reads `Batch.group` or `Labels.group`."""
         return False
 
     @classmethod

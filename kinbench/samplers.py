@@ -45,6 +45,17 @@ class TrainingSet:
         people = np.array([origin_of(name).person or name for name in names], dtype=object)
         return cls(first, second, names, family, pd.factorize(people)[0], group)
 
+    def whole_families(
+        self, random: np.random.Generator, *, faces: int | None, per_person: int | None
+    ) -> np.ndarray:
+        """Face numbers, family by family, so that a short budget sees what varies within one."""
+        chosen = random.permutation(len(self.names))
+        if per_person:
+            person = self.person[chosen]
+            chosen = chosen[pd.Series(person).groupby(person).cumcount() < per_person]
+        turn = random.permutation(self.family.max() + 1)
+        return chosen[np.argsort(turn[self.family[chosen]], kind="stable")][:faces]
+
 
 class Draw(NamedTuple):
     """Face numbers (for pairs, the first faces and then the second) and each pair's label."""

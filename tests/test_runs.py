@@ -44,7 +44,8 @@ def run(root, tmp_path):
 def test_every_method_beats_its_untrained_self_on_the_demo(demo_runs, method):
     training = demo_runs[method].training
     assert training.validation_auc > training.untrained_validation_auc + 0.03
-    assert 0.6 * 6000 < training.faces <= 6000
+    # A fit in closed form sees each of the demo's 2,400 training faces once.
+    assert (0.6 * 6000 if training.steps > 1 else 2399) < training.faces <= 6000
     assert demo_runs[method].views.controlled.accuracy.low > 0.5
 
 
@@ -287,6 +288,12 @@ def test_every_method_steps_at_the_papers_shapes(method, backbone):
     if method.startswith("kfc"):
         assert trainer.method.projection[0].weight.shape == (1024, 25600)
     for stage in trainer.stages:
+        if isinstance(stage, kinbench.Fit):
+            features = trainer.scorer.encode(np.arange(8), stage.encode)
+            stage.fit(features, kinbench.Labels(*(torch.arange(8) // n for n in (2, 1, 4))))
+            assert trainer.method.project(features).isfinite().all()
+            assert trainer.method.maps[1].projection.shape == (512 * 16, 768)
+            continue
         first = stage.optimizer.param_groups[0]["params"][0]
         before = first.detach().clone()
         assert take_a_step(trainer, stage).isfinite()

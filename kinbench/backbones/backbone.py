@@ -35,9 +35,22 @@ class Backbone(nn.Module):
         self.map_shape: tuple[int, ...] = tuple(sample.feature_map.shape[1:])
 
     def forward(self, faces: Tensor) -> Features:
-        feature_map = (self._stand_in[-1] if self._stand_in else self.trunk)(faces)
+        return self._features((self._stand_in[-1] if self._stand_in else self.trunk)(faces))
+
+    def with_inner_map(self, faces: Tensor, level: int) -> tuple[Tensor, Tensor]:
+        """The embedding, and the last residual block's output at one resolution, 0 the coarsest."""
+        maps, by_size = faces, {}
+        for layer in self.trunk:
+            maps = layer(maps)
+            if isinstance(layer, Residual):
+                by_size[maps.shape[-1]] = maps
+        if level >= len(by_size):
+            raise KinbenchError(f"The backbone has the levels 0 to {len(by_size) - 1} only.")
+        return self._features(maps).embedding, by_size[sorted(by_size)[level]]
+
+    def _features(self, feature_map: Tensor) -> Features:
         # The head is cheap, and rounding the embedding to bfloat16 would blur close scores.
-        with torch.autocast(faces.device.type, enabled=False):
+        with torch.autocast(feature_map.device.type, enabled=False):
             precise = feature_map.to(torch.promote_types(feature_map.dtype, torch.float32))
             return Features(self.head(precise), precise)
 

@@ -14,7 +14,7 @@ import torch
 from kinbench.errors import MethodFailed
 from kinbench.evaluation import ranks
 from kinbench.evaluation.scoring import Scorer
-from kinbench.method import Batch, Fit, Stage
+from kinbench.method import Batch, Fit, Labels, Stage
 from kinbench.progress import progress
 from kinbench.result import LogLine
 from kinbench.samplers import Draw, TrainingSet
@@ -100,28 +100,23 @@ class Trainer:
         )
 
     def _fit(self, stage: Fit) -> None:
+        """Its validations select nothing, so they do not count as training time."""
         train_only(self.scorer, [])
-        self._validate_untrained()
-        chosen = np.arange(len(self._numbers))
-        if self.plan.faces is not None:
-            # Whole families, so that a short budget still sees what varies within them.
-            order = np.random.default_rng(self.plan.seed).permutation(
-                self.training.family.max() + 1
-            )
-            chosen = np.argsort(order[self.training.family], kind="stable")[
-                : int(self.plan.faces * stage.share)
-            ]
-        encodings = self.scorer.encode(self._numbers[chosen], stage.encode)
-        labels = (
-            np.unique(each[chosen], return_inverse=True)[1]
-            for each in (self.training.family, self.training.person)
+        self._validate_untrained(timed=False)
+        training, limit = self.training, self.plan.faces
+        chosen = training.whole_families(
+            np.random.default_rng(self.plan.seed),
+            faces=limit and int(limit * self._share(stage)),
+            per_person=stage.faces_per_person,
         )
+        encodings = self.scorer.encode(self._numbers[chosen], stage.encode)
+        labels = (each[chosen] for each in (training.family, training.person, training.group))
         seed_torch(self.plan.seed, self.done.stage)
         with torch.no_grad():
-            stage.fit(encodings, *map(self.device.upload, labels))
+            stage.fit(encodings, Labels(*map(self.device.upload, labels)))
         self.done.steps += 1
         self.done.faces += len(chosen)
-        self._validate()
+        self._validate(timed=False)
 
     def _optimise(self, stage: Stage) -> None:
         done = self.done
@@ -173,8 +168,11 @@ class Trainer:
             raise KeyboardInterrupt
         stage.optimizer.zero_grad()
 
+    def _share(self, stage: Stage | Fit) -> float:
+        return stage.share / sum(each.share for each in self.stages)
+
     def _length(self, stage: Stage) -> int:
-        share = stage.share / sum(each.share for each in self.stages)
+        share = self._share(stage)
         if self.method.config.steps is not None:
             return math.ceil(self.method.config.steps * share)
         if self.plan.faces is None:
@@ -205,18 +203,19 @@ class Trainer:
                 "the learning rate."
             )
 
-    def _validate_untrained(self) -> None:
+    def _validate_untrained(self, *, timed: bool = True) -> None:
         if not self.done.log:
-            self._validate()
+            self._validate(timed=timed)
 
-    def _validate(self) -> None:
+    def _validate(self, *, timed: bool = True) -> None:
         self._read_losses()
+        self._count_time()
         ranks.share_buffers(self.method)
         auc, accuracy, group_std = validation_summary(
             self.select, self.scorer.score(self.select).scores
         )
         done = self.done
-        self._count_time()
+        self._count_time(timed)
         line = LogLine(
             stage=done.stage + 1,
             step=done.steps,
@@ -235,9 +234,9 @@ class Trainer:
             ]
             self.best |= dict.fromkeys(won, checkpoints.snapshot(self.method) if won else {})
 
-    def _count_time(self) -> None:
+    def _count_time(self, timed: bool = True) -> None:
         now = time.monotonic()
-        self.done.seconds += now - self._clock
+        self.done.seconds += now - self._clock if timed else 0
         self._clock = now
 
     def _save(self, stage: Stage) -> None:

@@ -1,0 +1,96 @@
+"""The ablation in docs/heritable.md, on FIW's validation families. No test pair is scored.
+
+    python benchmarks/ablate_heritable.py BACKBONE
+
+Each face is encoded once, and each variant is fitted on its share of those features.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kinbench import Labels
+from kinbench.backbones.catalogue import detector_beside, find_backbone
+from kinbench.data.controlled import controlled_pairs
+from kinbench.data.pairs import distinct
+from kinbench.dataset import Dataset
+from kinbench.evaluation.device import Device
+from kinbench.evaluation.scoring import DeviceFaces, Scorer
+from kinbench.samplers import TrainingSet
+from kinbench.stats.ranking import Roc
+from kinbench.training.setup import build, training_info
+from kinbench_baselines.heritable import Heritable, HeritableLite
+
+NON_KIN_DRAWS = 10
+LITE = HeritableLite.Config().model_dump()
+VARIANTS = {
+    "heritable": {},
+    "without the mirror image": {"flip": False},
+    "without removing groups": {"remove_groups": False},
+    "without the inner map": {"level": None},
+    "without whitening within families": {"shrinkage": (1, 0.88), "inner_shrinkage": (1, 0.5)},
+    "without the covariance of relatives": {"shrinkage": (0.7, 1), "inner_shrinkage": (0.3, 1)},
+    "heritable-lite": LITE,
+}
+
+
+class Study:
+    def __init__(self, backbone):
+        dataset = Dataset.open("fiw", None)
+        split, self.backbone = dataset.splits[0], find_backbone(backbone)
+        self.training = TrainingSet.of(split.train)
+        self.names = pd.Index(self.training.names + distinct(split.select))
+        store = dataset.faces(list(self.names), align="auto", detector=detector_beside(backbone))
+        self.faces = DeviceFaces(store, Device.choose())
+        draws = (controlled_pairs(split.select, seed) for seed in range(NON_KIN_DRAWS))
+        self.pairs = pd.concat(draws, ignore_index=True)
+
+    def method(self, **settings):
+        config, info = Heritable.Config(**settings), training_info(self.training)
+        return build(Heritable, config, self.backbone, info, self.faces.device, seed=0)
+
+    def encode(self):
+        """For the faces and for their mirror images: the embedding and the inner map."""
+        method = self.method(flip=False)
+        scorer, numbers = Scorer(method, self.faces), self.faces.numbers(list(self.names))
+        sides = (method.features, lambda faces: method.features(faces.flip(3)))
+        return [scorer.encode(numbers, side).split(method.sizes, dim=1) for side in sides]
+
+    def fitted(self, sides, **settings):
+        method, training = self.method(**settings), self.training
+        used = sides[: 1 + method.config.flip]
+        features = sum(torch.cat(side[: len(method.sizes)], dim=1) for side in used) / len(used)
+        chosen = training.whole_families(
+            np.random.default_rng(0), faces=None, per_person=method.config.faces_per_person
+        )
+        labels = (each[chosen] for each in (training.family, training.person, training.group))
+        method.fit(features[chosen], Labels(*map(self.faces.device.upload, labels)))
+        return method.project(features)
+
+    def row(self, name, encodings):
+        sides = (self.names.get_indexer(self.pairs[side]) for side in ("first", "second"))
+        score = Scorer(self.method(), self.faces).score_rows(encodings, *sides)
+        roc = Roc.of(self.pairs["label"].to_numpy(), score)
+        wrong = (score >= roc.youden_threshold) != self.pairs["label"]
+        fmr = (
+            wrong[~self.pairs["label"]]
+            .groupby(self.pairs["group"])
+            .mean()
+            .drop("", errors="ignore")
+        )
+        return pd.Series({"AUC": roc.auc, "accuracy": 1 - wrong.mean(), **fmr}, name=name) * 100
+
+
+def main(backbone):
+    study = Study(backbone)
+    sides = study.encode()
+    rows = [study.row("cosine", sides[0][0])]
+    rows += [study.row(name, study.fitted(sides, **each)) for name, each in VARIANTS.items()]
+    print("Controlled AUC and accuracy, and each race's FMR")
+    print(pd.DataFrame(rows).round(1).to_string())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

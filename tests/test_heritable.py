@@ -1,0 +1,106 @@
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+
+import kinbench
+from helpers import TINY, write_teamcnu
+from kinbench import KinbenchError, Labels, TrainingSet
+from kinbench.stats.ranking import Roc
+from kinbench_baselines.heritable_map import HeritableMap, family_covariance, heritable_directions
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_the_family_covariance_equals_a_loop_over_pairs_of_people():
+    family = torch.tensor([0, 0, 0, 0, 4, 4, 4, 7, 7])
+    person = torch.tensor([0, 0, 1, 2, 3, 5, 5, 6, 6])
+    faces = torch.randn(9, 3, dtype=torch.float64)
+    products, weights = [], []
+    for people in ([0, 1, 2], [3, 5]):
+        for one, other in permutations(people, 2):
+            products.append(faces[person == one].mean(0).outer(faces[person == other].mean(0)))
+            weights.append(len(people) ** -1.5)
+    expected = np.average(products, axis=0, weights=weights)
+    np.testing.assert_allclose(family_covariance(faces, family, person), expected)
+    with pytest.raises(KinbenchError, match="two people"):
+        family_covariance(faces[7:], family[7:], person[7:])
+
+
+def test_the_dot_product_is_the_cross_term_of_the_log_likelihood_ratio():
+    shared, own = (each @ each.T for each in torch.randn(2, 4, 9, dtype=torch.float64))
+    total = shared + own
+    kin = multivariate_normal(cov=torch.kron(torch.eye(2), own) + shared.repeat(2, 2))
+    directions = heritable_directions(total, shared, within=0, between=0)
+    a, b = torch.randn(2, 4, dtype=torch.float64)
+    # The terms in a alone and in b alone do not change with b's sign.
+    cross_term = (kin.logpdf(torch.cat([a, b])) - kin.logpdf(torch.cat([a, -b]))) / 2
+    assert float((a @ directions) @ (b @ directions)) == pytest.approx(cross_term)
+
+
+def families(count):
+    """Four people each. Values 0–3 are inherited, 4 is the group's, and the rest are noise."""
+    family = torch.arange(count).repeat_interleave(4)
+    faces = torch.randn(4 * count, 40)
+    faces[:, :4] += 1.5 * torch.randn(count, 4)[family]
+    faces[:, 4] += 6 * (family % 2)
+    return faces, Labels(family, torch.arange(4 * count), family % 2)
+
+
+@pytest.mark.parametrize("directions", [12, 40])
+def test_the_map_finds_what_is_inherited_and_drops_the_group(directions):
+    faces = families(400)[0]
+    similarity = {}
+    for remove_groups in (False, True):
+        mapping = HeritableMap(40, directions)
+        mapping.fit(*families(400), 0.1, 0.1, remove_groups)
+        similarity[remove_groups] = mapping(faces) @ mapping(faces).T
+    plain = torch.cosine_similarity(faces[:, None], faces[None], dim=2)
+    label = np.repeat([True, False], 400)
+
+    def auc(scores, offset, other_offset):
+        pairs = (scores.roll(-each, 1).diagonal()[::4] for each in (offset, other_offset))
+        return Roc.of(label, torch.cat(list(pairs)).numpy()).auc
+
+    relative, other_group, same_group = 1, 4, 8
+    assert auc(similarity[True], relative, same_group) > auc(plain, relative, same_group) + 0.05
+    assert auc(similarity[False], same_group, other_group) > 0.9
+    assert auc(similarity[True], same_group, other_group) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_short_budget_takes_whole_families_and_few_faces_of_each_person():
+    rows = [
+        [f"F{family:04}/MID{member}/P{family}{member}{n}_face0.jpg" for member in (1, 2)]
+        for family in range(10)
+        for n in range(5)
+    ]
+    pairs = kinbench.pair_table(pd.DataFrame(rows, columns=["first", "second"]).assign(label=True))
+    training = TrainingSet.of(pairs)
+    chosen = training.whole_families(np.random.default_rng(0), faces=12, per_person=2)
+    assert len(set(chosen)) == 12
+    assert np.unique(training.person[chosen], return_counts=True)[1].tolist() == [2] * 6
+    assert len(set(training.family[chosen])) == 3
+
+
+def test_inner_maps_are_the_last_blocks_of_their_resolutions():
+    backbone, faces = kinbench.load_backbone("random:iresnet18"), torch.rand(2, 3, 112, 112) * 255
+    torch.testing.assert_close(backbone.with_inner_map(faces, 0), tuple(backbone(faces)))
+    torch.testing.assert_close(backbone.with_inner_map(faces, 1)[1], backbone.trunk[:-2](faces))
+    with pytest.raises(KinbenchError, match="levels 0 to 3"):
+        backbone.with_inner_map(faces, 4)
+
+
+def test_without_race_labels_only_the_embedding_is_used(tmp_path):
+    options = {"data": write_teamcnu(tmp_path / "data"), "out": tmp_path / "runs", **TINY}
+    assert (
+        kinbench.run("fiw", "heritable", settings={"level": "none"}, **options)[0].training.faces
+        == 48
+    )
+    with pytest.raises(KinbenchError, match="needs race labels"):
+        kinbench.run("fiw", "heritable", **options)
