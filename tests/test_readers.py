@@ -191,3 +191,14 @@ def test_too_many_rows_are_refused_under_a_memory_cap(tmp_path):
     )
     assert done.returncode == 2
     assert "limit of 3,000,000" in done.stderr
+
+
+@pytest.mark.parametrize("twelve", ["12", "12.0", "12,00", "1.2E+01"])
+def test_whole_numbers_mean_the_same_however_they_were_saved(tmp_path, twelve):
+    pairs, labels = tmp_path / "pairs.csv", tmp_path / "labels.csv"
+    pairs.write_text(f"index;p1;p2;fid1;fid2\n12;a;b;12;{twelve}\n13;a;c;12;12,000\n")
+    labels.write_text(f"index;labels;{twelve}\n13;0E+00;\n{twelve};1E+00;\n")
+    for table in (read_pairs(pairs), read_pairs(pairs, labels=labels)):
+        assert table["label"].tolist() == [True, False]
+    table = delimited.read_table(labels, "labels")
+    assert (table.columns[-1], table["index"].tolist()) == ("12", ["13", "12"])

@@ -191,7 +191,7 @@ def test_retrieval_runs_from_validation_families_to_the_leaderboard(root, tmp_pa
 
 
 def test_retrieval_takes_labelled_probes_and_a_gallery(root):
-    probes, gallery = ["Path;Family"], ["path,family"]
+    probes, gallery = ["Path;Family;Group"], ["path,family,group"]
     for family in range(3):
         for picture in range(2):
             write_image(
@@ -199,8 +199,8 @@ def test_retrieval_takes_labelled_probes_and_a_gallery(root):
             )
             name = f"gallery/face{2 * family + picture}.jpg"
             write_image(root / "Track3" / name, 1000 + 2 * family + picture)
-            gallery.append(f"./{name},{family}")
-        probes.append(f"probes\\s{family};{family}")
+            gallery.append(f"./{name},{family}.0,asian")
+        probes.append(f"probes\\s{family};{family};Asian")
     (root / "Track3/probes.csv").write_text("\n".join(probes))
     with pytest.raises(KinbenchError, match=r"no file .*gallery\.csv"):
         run("fiw-retrieval", root)
@@ -208,5 +208,9 @@ def test_retrieval_takes_labelled_probes_and_a_gallery(root):
     scores = kinbench.read_scores(run("fiw-retrieval", root))
     test = scores[scores["role"].eq("test") & scores["view"].eq("published")]
     assert (len(test), test["label"].sum()) == (18, 6)
+    assert set(test["second_group"]) == {"Asian"}
     # The gallery repeats the probe's two pictures, so both have the mean of one and their cosine.
     assert test[test["label"]].groupby("first")["score"].std().max() < 1e-5
+    (root / "Track3/gallery.csv").write_text("\n".join(gallery[:-2]))
+    with pytest.raises(KinbenchError, match="no face of the probe family 'Track3/2'"):
+        run("fiw-retrieval", root)

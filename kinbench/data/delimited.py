@@ -101,6 +101,16 @@ def parse_column(path: Path, column: pd.Series, parse: Callable[[str], object]) 
     return pd.Series(values).take(codes).set_axis(column.index)
 
 
+def plain_integer(cell: str) -> str:
+    """12 for 12.0, 12,0 or 1.2E+01, as spreadsheets and pandas save ids. Other text is kept."""
+    if re.fullmatch(r"\d{1,15}([.,]0+|([.,]\d+)?[eE]\+\d\d)", cell):
+        number = float(cell.replace(",", "."))
+        # 1,000 may be a thousand.
+        if number.is_integer() and not re.fullmatch(r"[1-9]\d{0,2},000", cell):
+            return str(int(number))
+    return cell
+
+
 def parse_numbers(path: Path, column: pd.Series) -> pd.Series:
     """Finite numbers, written with decimal points or with decimal commas throughout."""
     commas = column[column.str.contains(",", regex=False)]
@@ -129,4 +139,4 @@ def read_table(path: Path, column: str) -> pd.DataFrame:
     table = headed_table(path, read_lines(path), lambda header: column in header)
     if table is None:
         raise KinbenchError(f"{path} has no column named '{column}'.")
-    return table
+    return table.rename(columns=plain_integer).map(plain_integer)

@@ -1,4 +1,4 @@
-"""The pair table: the one shape that every dataset takes. docs/protocols.md lists its columns."""
+"""The pair table: the one shape that every dataset takes."""
 
 import hashlib
 from collections.abc import Mapping

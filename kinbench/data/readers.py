@@ -11,6 +11,7 @@ from kinbench.data.delimited import (
     parse_column,
     parse_numbers,
     pick_columns,
+    plain_integer,
     read_lines,
 )
 from kinbench.data.names import clean_path
@@ -95,6 +96,8 @@ def parse_pairs(
     if scored and "score" not in cells:
         raise KinbenchError(f"{path} has no 'score' column. It needs first, second, label, score.")
 
+    for name in cells.columns.intersection(["index", *FAMILIES]):
+        cells[name] = parse_column(path, cells[name], plain_integer)
     pairs = cells.drop(columns=["index", "score"], errors="ignore")
     for side in FACES:
         pairs[side] = parse_column(path, cells[side], clean_path)
@@ -172,23 +175,20 @@ def _separate_labels(path: Path, pairs: pd.DataFrame) -> pd.Series:
     labels = parse_column(path, cells["label"], _label)
     if "index" not in cells or "index" not in pairs:
         return labels
-    if cells["index"].duplicated().any() or set(cells["index"]) != set(pairs["index"]):
+    index = parse_column(path, cells["index"], plain_integer)
+    if index.duplicated().any() or set(index) != set(pairs["index"]):
         raise KinbenchError(f"The 'index' column of {path} does not match the pair list's.")
-    return labels.set_axis(cells["index"]).loc[pairs["index"]]
-
-
-def _without_decimals(cell: str) -> str:
-    return re.sub(r"[.,]0+(e\+0+)?$", "", cell.lower())
+    return labels.set_axis(index).loc[pairs["index"]]
 
 
 def _label(cell: str) -> bool:
-    if (label := _LABELS.get(_without_decimals(cell))) is None:
+    if (label := _LABELS.get(plain_integer(cell).lower())) is None:
         raise ValueError(f"unknown label '{cell}'. Write 1 for kin and 0 for non-kin.")
     return label
 
 
 def _fold(cell: str) -> int:
-    if not (digits := _without_decimals(cell)).isdecimal() or len(digits) > 3:
+    if not (digits := plain_integer(cell)).isdecimal() or len(digits) > 3:
         raise ValueError(f"the fold '{cell}' is not a whole number below 1000.")
     return int(digits)
 

@@ -21,7 +21,10 @@ class FIWRetrieval(Protocol):
         listed = with_races(self.read(data, "validation"), races)
         kin = listed[listed["label"]]
         if any(data.find(*self.spec.lists[role].paths) for role in ("probes", "gallery")):
-            probes, gallery = self._labelled(data, "probes"), self._labelled(data, "gallery")
+            spellings: dict[str, str] = {}
+            probes, gallery = (self._labelled(data, r, spellings) for r in ("probes", "gallery"))
+            if lone := sorted({row[1] for row in probes} - {row[1] for row in gallery}):
+                raise KinbenchError(f"The gallery has no face of the probe family '{lone[0]}'.")
             test = every_pair(
                 pd.DataFrame([(*_probe(faces), *rest) for faces, *rest in probes], columns=PROBE),
                 pd.DataFrame(
@@ -43,7 +46,9 @@ class FIWRetrieval(Protocol):
         """The track's ground truth has no known release to check a copy against."""
         return False
 
-    def _labelled(self, data: DataRoot, role: str) -> list[tuple[list[str], str, str]]:
+    def _labelled(
+        self, data: DataRoot, role: str, spellings: dict[str, str]
+    ) -> list[tuple[list[str], str, str]]:
         """The faces, family and group of each row. A row may name a folder."""
         path = self.spec.lists[role].paths[0]
         file, rows = data.find(path) or data.path / path, []
@@ -51,6 +56,7 @@ class FIWRetrieval(Protocol):
             if not (row["path"] and row.get("family")):
                 raise KinbenchError(f"{file}, line {line}: a row needs a 'path' and a 'family'.")
             family, group = f"{TRACK}/{row['family']}", row.get("group", "")
+            group = spellings.setdefault(group.casefold(), group)
             rows.append((data.images_named(f"{TRACK}/{row['path']}"), family, group))
         data.record(role, file)
         return rows

@@ -58,16 +58,18 @@ def _related(tree: Path) -> Iterator[tuple[int, int, str]]:
     gender = {}
     for line, row in table.iterrows():
         try:
-            member = int(float(row["mid" if "mid" in row else "0"]))
+            member = int(row["mid" if "mid" in row else "0"])
             codes = {
-                int(name): int(float(cell or 0))
+                int(name): int(cell or 0)
                 for name, cell in row.items()
                 if name.isdecimal() and name != "0"
             }
-        except (KeyError, ValueError, OverflowError) as error:
+        except (KeyError, ValueError) as error:
             raise KinbenchError(
                 f"{tree}, line {line}: expected a MID and whole-number relations."
             ) from error
+        if not codes:
+            raise KinbenchError(f"{tree} needs a column for each member, headed 1, 2 and so on.")
         gender[member] = row["gender"][:1].lower()
         for other, code in codes.items():
             if code in _OPPOSITE:
