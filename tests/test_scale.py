@@ -108,3 +108,9 @@ def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path):
 def test_slurm_options_stay_text(tmp_path, value):
     with pytest.raises(KinbenchError, match="no job script may hold"):
         _submit_array([], tmp_path, {"partition": value})
+
+
+@pytest.mark.parametrize("folder", ["runs\ntouch hacked", "50%j"])
+def test_the_output_folder_stays_text_in_a_job_script(tmp_path, folder):
+    with pytest.raises(KinbenchError, match="no % or control character"):
+        _submit_array([], tmp_path / folder, {})

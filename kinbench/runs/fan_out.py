@@ -65,6 +65,8 @@ def fan_out(
 def _submit_array(
     tasks: list[Task], logs: Path, parameters: Mapping[str, Any]
 ) -> list[submitit.Job]:
+    if "%" in str(logs) or not str(logs).isprintable():
+        raise KinbenchError("For SLURM, choose an --out with no % or control character in it.")
     for key, value in parameters.items():
         if not re.fullmatch(r"[\w.,:@/|&*+\[\]=-]+", f"{key}={value}", re.ASCII):
             raise KinbenchError(
