@@ -41,6 +41,12 @@ def test_ranks_are_ranges_and_ties_show_as_ties(board):
     assert ablation.columns[1:3] == ["race_head", "debias"] and len(ablation.rows) == 3
 
 
+def test_the_committed_tables_follow_from_the_entries():
+    """To mend: kinbench leaderboard --format markdown --out leaderboard/README.md"""
+    tables = kinbench.leaderboard(COMMITTED, format="markdown")
+    assert (COMMITTED / "README.md").read_text(encoding="utf-8") == tables
+
+
 def test_holms_correction_on_paper():
     assert holm([0.04, 0.01, 0.03]) == [False, True, False]
     assert holm([0.04, 0.01, 0.02]) == [True, True, True]
