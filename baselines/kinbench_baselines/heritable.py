@@ -1,6 +1,7 @@
 """kinbench's own method. docs/heritable.md has the derivation and the ablation."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, cast
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -66,9 +67,10 @@ class Heritable(Method):
 
     def fit(self, features: Tensor, labels: Labels) -> None:
         shrinkages = (self.config.shrinkage, self.config.inner_shrinkage)
-        parts = zip(self.maps, features.split(self.sizes, dim=1), shrinkages, strict=False)
-        for mapping, part, shrinkage in parts:
-            mapping.fit(part, labels, *shrinkage, self.config.remove_groups)
+        maps = cast(Iterable[HeritableMap], self.maps)
+        parts = zip(maps, features.split(self.sizes, dim=1), shrinkages, strict=False)
+        for mapping, part, (within, between) in parts:
+            mapping.fit(part, labels, within, between, self.config.remove_groups)
 
     def stages(self) -> list[Fit]:
         limit = self.config.faces_per_person

@@ -134,7 +134,7 @@ def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
 
 def _search(view: str, figure: str, group: str | None, result: Result) -> float | None:
     found = result.views[view].retrieval
-    return found and getattr(found.by_group[group] if group else found, figure).value
+    return getattr(found.by_group[group] if group else found, figure).value if found else None
 
 
 def _searches(ranking: Ranking) -> Iterator[Table]:

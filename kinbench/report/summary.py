@@ -184,10 +184,10 @@ def overview_table(results: Sequence[Result]) -> Table:
     )
     if first.views.published.retrieval:
         table.columns += ["Published mAP", "Controlled mAP"]
-        for row, result in zip(table.rows, [*results, None], strict=True):
-            found = [(result or first).views[view].retrieval for view in VIEWS]
+        for row, run in zip(table.rows, [*results, None], strict=True):
+            found = [(run or first).views[view].retrieval for view in VIEWS]
             row += [
-                percent(each and (each.map.value if result else each.same_group_map))
+                percent(each.map.value if run else each.same_group_map) if each else NONE
                 for each in found
             ]
     table.notes += [
