@@ -133,8 +133,9 @@ class Dataset:
 
     def refuse_flaws(self) -> None:
         """Released lists run with their flaws, which the audit reports."""
-        for role, table in self.tables():
-            if not self._released(role):
+        released = [str(each.path) for each in self.root.lists.values() if each.official]
+        for _, table in self.tables():
+            if not table["file"].isin(released).all():
                 refuse_contradictions(table)
         for split in self.splits:
             for one, other in self._roles_kept_apart():
@@ -173,9 +174,6 @@ class Dataset:
             "`--protocol demo` needs no data."
         )
         return KinbenchError("\n".join(lines))
-
-    def _released(self, role: str) -> bool:
-        return role in self.root.lists and self.root.lists[role].official
 
     def _roles_kept_apart(self) -> list[tuple[str, str]]:
         specs = self.protocol.spec.lists

@@ -161,6 +161,16 @@ def test_official_lists_run_with_their_flaws_and_others_do_not(root, monkeypatch
     assert kinbench.audit(protocol="fiw", data=root).lists["test"].contradictory_lines == [1, 65]
 
 
+def test_a_released_validation_list_keeps_its_flaws_when_it_also_selects(root, monkeypatch):
+    (root / "sample0/val_choose.txt").unlink()
+    listing = root / "sample0/val.txt"
+    append(listing, listing.read_text().partition("\n")[0][:-1] + "0\n")
+    spec = FIW.spec.model_dump()
+    spec["lists"]["validation"]["blob"] = blob_id(listing.read_bytes())
+    monkeypatch.setattr(FIW, "spec", Spec.model_validate(spec))
+    assert len(Dataset.open("fiw", root).splits[0].select) == 65
+
+
 def test_blob_ids_are_gits(root):
     file = root / "sample0/test.txt"
     assert (

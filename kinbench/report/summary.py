@@ -89,8 +89,8 @@ def result_table(result: Result) -> Table:
     add("Accuracy", lambda view: marked(interval(view.accuracy), view))
     add("Strongest control", strongest_control)
     add("AUC", lambda view: interval(view.auc))
-    add_cells("by_subset", "")
-    add_cells("by_group", "  ")
+    add_cells("by_subset", "Accuracy, ")
+    add_cells("by_group", "Accuracy, ")
     if len(views[0].by_group) > 1:
         add("Std across groups", lambda view: percent(view.group_std.value))
         add("  noise floor (95% limit)", _floor)
@@ -116,7 +116,7 @@ def result_table(result: Result) -> Table:
             ),
         )
         table.notes.append("Group thresholds USE RACE (the group label) AT TEST TIME.")
-    add_cells("by_relation", "Relation ")
+    add_cells("by_relation", "Accuracy, ")
     add("Pairs", lambda view: f"{view.pairs:,}")
     table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row) + _caveats(
         result

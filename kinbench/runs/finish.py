@@ -66,8 +66,7 @@ def _write(job: Job, rule: str) -> None:
         method=job.name_of(rule),
         protocol=dataset.name,
         protocol_version=dataset.protocol.spec.version,
-        official_lists=dataset.official
-        and not (source and log and not source.result.official_lists),
+        official_lists=dataset.official and not (source and not source.result.official_lists),
         synthetic=dataset.protocol.synthetic or bool(source and source.result.synthetic),
         backbone=job.session.backbone.name,
         budget=job.budget,
