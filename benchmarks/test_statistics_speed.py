@@ -43,7 +43,7 @@ def test_beside_fairlearn(benchmark, record):
 def test_ten_times_the_pairs(benchmark, record):
     small, large = lists(70_000), lists(700_000)
     before = min(timeit.repeat(lambda: kinbench.score(*small), number=1, repeat=2))
-    benchmark.pedantic(kinbench.score, large)
+    benchmark.pedantic(kinbench.score, large, rounds=2)
     record("times the time, for ten times the pairs", benchmark.stats["min"] / before)
     tracemalloc.start()
     kinbench.score(*large)

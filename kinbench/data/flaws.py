@@ -1,5 +1,6 @@
 """Contradictions and leaks in pair tables."""
 
+import numpy as np
 import pandas as pd
 
 from kinbench.data.pairs import FACES, FAMILIES, distinct, place_of, unordered_keys
@@ -9,7 +10,7 @@ from kinbench.errors import KinbenchError, examples
 def contradictions(pairs: pd.DataFrame) -> pd.DataFrame:
     """The rows whose two faces are labelled kin in one row and non-kin in another, side by side."""
     keyed = pairs.assign(key=unordered_keys(pairs))
-    both = set(keyed["key"][keyed["label"]]) & set(keyed["key"][~keyed["label"]])
+    both = np.intersect1d(keyed["key"][keyed["label"]], keyed["key"][~keyed["label"]])
     return (
         keyed[keyed["key"].isin(both)]
         .drop_duplicates(["key", "label"])

@@ -5,6 +5,10 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
 
 class Origin(NamedTuple):
     """Empty where the path does not say."""
@@ -21,6 +25,9 @@ _FAMILY101 = re.compile(r"family101[^/]*/([^/]+)/([^/]+)/")
 _UB = re.compile(r"(?:ub_kinface|kinface_v2)/0([123])/(\d+)\.")
 _CORNELL = re.compile(r"(?:parents|children)/(parent|child)_(\d+)\.")
 _KINFACEW = re.compile(r"kinfacew-(ii?)/.*/([fm][sd]_\d+)_([12])\.")
+_ANY = "|".join(
+    each.pattern for each in (_FIW, _FIW_ANONYMOUS, _FAMILY101, _UB, _CORNELL, _KINFACEW)
+)
 
 
 def clean_path(listed: str) -> str:
@@ -49,6 +56,15 @@ def origin_of(path: str) -> Origin:
     if found := _KINFACEW.search(path):
         return _member(f"KinFaceW-{found[1].upper()}", found[2], found[3])
     return Origin()
+
+
+def origins_of(paths: list[str], field: str) -> np.ndarray:
+    """One field for each path. Paths of no known dataset, which may be millions, go in bulk."""
+    known = compute.match_substring_regex(pa.array(paths, pa.string()), _ANY, ignore_case=True)
+    values = np.full(len(paths), "", dtype=object)
+    for place in np.flatnonzero(known).tolist():
+        values[place] = getattr(origin_of(paths[place]), field)
+    return values
 
 
 def _member(source: str, family: str, person: str) -> Origin:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinbench.data.names import origin_of
+from kinbench.data.names import origins_of
 from kinbench.errors import KinbenchError
 
 RELATIONS = (
@@ -31,6 +31,12 @@ class Links(NamedTuple):
 
     def any_by_row(self, found: np.ndarray) -> np.ndarray:
         return np.bincount(self.row, found) > 0
+
+    def share(self, values: np.ndarray) -> np.ndarray:
+        """For each row, whether a link's two faces have one value that is not empty."""
+        codes = pd.factorize(values)[0]
+        same = codes[self.first] == codes[self.second]
+        return self.any_by_row(same & (values != "")[self.first])
 
 
 def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
@@ -94,10 +100,8 @@ def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
 
 def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
     """Whether the paths show that both faces have one `photo` or one `source`."""
-    first, second, names, _ = links = links_of(pairs)
-    values = np.array([getattr(origin_of(name), field) for name in names], dtype=object)
-    codes = pd.factorize(values)[0]
-    return links.any_by_row((codes[first] == codes[second]) & (values != "")[first])
+    links = links_of(pairs)
+    return links.share(origins_of(links.names, field))
 
 
 def structure_digest(pairs: pd.DataFrame) -> str:
@@ -122,7 +126,7 @@ def _fill_families(pairs: pd.DataFrame) -> None:
         return
     first, second, names, row = links_of(pairs)
     sides = first[: len(pairs)], second[: len(pairs)]
-    families = np.array([origin_of(name).family for name in names], dtype=object)
+    families = origins_of(names, "family")
     for column, codes, known in zip(FAMILIES, sides, given, strict=True):
         families[codes[known]] = pairs[column].to_numpy()[known]
     if (families == "").any():

@@ -1,13 +1,12 @@
 """Controls: scorers that cannot see kinship. Where one does well, the list has a shortcut."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from kinbench.data.names import origin_of
-from kinbench.data.pairs import share_origin, side_codes
+from kinbench.data.names import origins_of
+from kinbench.data.pairs import links_of
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
@@ -33,20 +32,17 @@ class _Pairs:
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table
         self.label = table["label"].to_numpy()
-        self.first, self.second, self._names = side_codes(table)
-
-    @cached_property
-    def _origins(self) -> pd.DataFrame:
-        return pd.DataFrame([origin_of(name) for name in self._names], dtype="str")
+        self._links = links_of(table)
+        self._origins = {each: origins_of(self._links.names, each) for each in ("source", "photo")}
 
     def share(self, field: str) -> np.ndarray:
-        if self._origins[field].eq("").all():
+        if not self._origins[field].any():
             raise _Unavailable(f"the paths name no {field}")
-        return share_origin(self.table, field)
+        return self._links.share(self._origins[field])
 
     def one_face(self, side: int) -> np.ndarray:
         """A key for one face's group, its dataset and how often the list uses it on that side."""
-        faces = (self.first, self.second)[side]
+        faces = (self._links.first, self._links.second)[side][: len(self.table)]
         uses = np.bincount(faces)[faces]
         quartile = np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
         source = _keys(self._origins["source"])[faces]
@@ -55,7 +51,7 @@ class _Pairs:
         )
 
 
-def _keys(column: pd.Series) -> np.ndarray:
+def _keys(column: pd.Series | np.ndarray) -> np.ndarray:
     """Numbers for text that are the same in every table."""
     codes, names = pd.factorize(column)
     return pd.util.hash_array(np.asarray(names, dtype=object))[codes]
