@@ -247,6 +247,12 @@ def test_from_evaluates_a_trained_run_and_refuses_a_leak(run, root, tmp_path):
         run([], from_run=from_file.folder)
 
 
+def test_from_tells_apart_two_selections_of_one_checkpoint(run, root):
+    trained = run("kfc-debias", "kinrace", data=write_kinrace(root), settings={"steps": 1})
+    moved = [run([], from_run=each.folder)[0].method for each in trained]
+    assert moved == ["kfc-debias", "kfc-debias@std"]
+
+
 def test_an_ensemble_averages_models_that_hold_out_families(run):
     [result] = run("ustc-nelslip", settings={"steps": 2, "ensemble": 3, "loss": "focal"})
     members = [

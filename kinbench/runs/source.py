@@ -35,7 +35,9 @@ class SourceRun:
             raise KinbenchError(
                 f"{self.folder} has a model for each fold. --from needs a run with one split."
             )
-        self.digest = digest_of([file_digest(file) for file in self.checkpoints])
+        self.digest = digest_of(
+            [self.result.method, self.result.provenance.key, *map(file_digest, self.checkpoints)]
+        )
 
     def method(self, given: list[str]) -> str:
         """A result file may name an installed method, but never a file to run."""
