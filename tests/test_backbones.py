@@ -13,7 +13,8 @@ from safetensors.torch import save_file
 import reference_networks as reference
 from kinbench import KinbenchError, load_backbone
 from kinbench.backbones.frozen import FrozenStem, for_inference
-from kinbench.backbones.layers import DepthwiseConv, PReLU
+from kinbench.backbones.layers import DepthwiseConv
+from kinbench.backbones.prelu import PReLU
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from torch import nn
 
 from kinbench.backbones.backbone import Backbone
-from kinbench.backbones.layers import Pixels, PReLU, Residual, SqueezeExcite
+from kinbench.backbones.layers import Pixels, Residual, SqueezeExcite
+from kinbench.backbones.prelu import PReLU
 
 IRESNET_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 RESNET50_BLOCKS = (3, 4, 6, 3)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from kinbench.backbones.layers import PReLU
+from kinbench.backbones.prelu import PReLU
 
 REMEMBERED_BYTES = 4 * 2**30
 

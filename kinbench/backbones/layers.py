@@ -1,11 +1,12 @@
 """The layers that every backbone is built from."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from kinbench.backbones.fused import through
 
 
 class Pixels(nn.Module):
@@ -44,7 +45,7 @@ class Residual(nn.Module):
         return [m for m in self.branch if isinstance(m, nn.Conv2d)][-1].out_channels
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.branch(maps) + self.shortcut(maps)
+        return through(self.branch, maps, plus=through(self.shortcut, maps))
 
 
 class SqueezeExcite(nn.Module):
@@ -58,30 +59,6 @@ class SqueezeExcite(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps * self.gate(maps.mean((2, 3), keepdim=True)).sigmoid()
-
-
-class PReLU(nn.PReLU):
-    """torch's PReLU, whose CPU backward pass is not vectorised and would dominate a step."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.is_cpu and input.requires_grad and not torch.compiler.is_compiling():
-            return _VectorisedPReLU.apply(input, self.weight.to(input.dtype))
-        return functional.prelu(input, self.weight.to(input.dtype))
-
-
-class _VectorisedPReLU(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor, slopes: Tensor) -> Tensor:
-        ctx.save_for_backward(maps, slopes)
-        return functional.prelu(maps, slopes)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        maps, slopes = ctx.saved_tensors
-        per_channel = slopes.view(1, -1, *[1] * (maps.dim() - 2))
-        for_slopes = maps.clamp(max=0).mul_(gradient).sum_to_size(per_channel.shape)
-        where_positive = torch.ops.aten.threshold_backward(gradient, maps, 0)
-        return where_positive.lerp_(gradient, per_channel), for_slopes.flatten()
 
 
 class DepthwiseConv(nn.Conv2d):

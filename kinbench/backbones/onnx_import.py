@@ -10,7 +10,8 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from kinbench.backbones.backbone import Backbone
-from kinbench.backbones.layers import DepthwiseConv, Pixels, PReLU, Residual
+from kinbench.backbones.layers import DepthwiseConv, Pixels, Residual
+from kinbench.backbones.prelu import PReLU
 from kinbench.errors import KinbenchError
 
 

@@ -1,6 +1,7 @@
 """One optimisation step of a stage, on the fast path."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from kinbench.backbones.backbone import Trunk
+from kinbench.backbones.fused import through
 from kinbench.errors import MethodFailed
 from kinbench.evaluation import ranks
 from kinbench.evaluation.scoring import Scorer
@@ -48,7 +50,8 @@ class Stepper:
         ]
         train_only(scorer, self.parameters)
         self._rates = [group["lr"] for group in stage.optimizer.param_groups]
-        rest: Trunk = self.method.backbone.trunk[scorer.frozen :]
+        trained = nn.Sequential(*list(self.method.backbone.trunk)[scorer.frozen :])
+        rest: Trunk = partial(through, trained)
         self._graphs = compiled and self.device.where.type == "cuda"
         if compiled:
             rest = torch.compile(
