@@ -1,5 +1,4 @@
 import os
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import paper_procedure
 from kinbench.evaluation.device import Device
-from workloads import RFIW_FACES, RFIW_PAIRS, pairs_over, scorer, stored
-
-
-def seconds(work, repeat=1):
-    return min(timeit.repeat(work, number=1, repeat=repeat))
+from workloads import RFIW_FACES, RFIW_PAIRS, pairs_over, scorer, seconds, stored
 
 
 def matrix_rate(dtype):

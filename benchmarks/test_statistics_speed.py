@@ -1,4 +1,3 @@
-import timeit
 import tracemalloc
 
 import pyarrow
@@ -7,6 +6,7 @@ from sklearn.metrics import accuracy_score
 
 import kinbench
 from helpers import scored_pairs
+from workloads import seconds
 
 RESAMPLES, TIMED_RESAMPLES = 1000, 20
 
@@ -33,7 +33,7 @@ def test_beside_fairlearn(benchmark, record):
             random_state=0,
         )
 
-    each = timeit.timeit(lambda: bootstrap(TIMED_RESAMPLES), number=1) / (TIMED_RESAMPLES + 1)
+    each = seconds(lambda: bootstrap(TIMED_RESAMPLES)) / (TIMED_RESAMPLES + 1)
     record("test pairs", len(test))
     record("kinbench, seconds", benchmark.stats["min"])
     record("fairlearn, seconds a resample", each)
@@ -42,7 +42,7 @@ def test_beside_fairlearn(benchmark, record):
 
 def test_ten_times_the_pairs(benchmark, record):
     small, large = lists(70_000), lists(700_000)
-    before = min(timeit.repeat(lambda: kinbench.score(*small), number=1, repeat=2))
+    before = seconds(lambda: kinbench.score(*small), 2)
     benchmark.pedantic(kinbench.score, large, rounds=2)
     record("times the time, for ten times the pairs", benchmark.stats["min"] / before)
     tracemalloc.start()

@@ -1,7 +1,6 @@
 """A step of 25 pairs on IResNet-100. Each side has a process, so that its memory is its own."""
 
 import re
-import timeit
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
@@ -16,7 +15,7 @@ from kinbench.evaluation.device import Device
 from kinbench.samplers import TrainingSet
 from kinbench.training.step import Stepper
 from kinbench.training.trainer import Plan, Trainer
-from workloads import pairs_over, scorer, stored, wait_for
+from workloads import pairs_over, scorer, seconds, stored, wait_for
 
 _in_this_process = {}
 
@@ -68,7 +67,7 @@ def warmed_up(name, files, where, precision, steps):
 def test_step(benchmark, record, files, name, where, precision):
     steps = 1 if where == "cpu" else 20
     with warmed_up(name, files[:1000], where, None, steps) as (work, peak):
-        theirs = min(timeit.repeat(work, number=1, repeat=2))
+        theirs = seconds(work, 2)
         record("papers' procedure, seconds a step", theirs / steps)
         record("papers' procedure, peak GB", peak())
     with warmed_up(name, files[:1000], where, precision, steps) as (work, peak):

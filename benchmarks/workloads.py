@@ -1,5 +1,8 @@
 """Made-up faces and lists of real sizes, and kinbench set up to work on them."""
 
+import timeit
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import torch
@@ -13,6 +16,10 @@ from kinbench.training.setup import build, configure, load_method
 
 RFIW_FACES, RFIW_PAIRS = 5226, 39_743
 RACES = np.array(["African", "Asian", "Caucasian", "Indian"])
+
+
+def seconds(work, repeat=1):
+    return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
 def write_faces(folder, count):
@@ -52,3 +59,24 @@ def scorer(name, backbone, faces):
 def wait_for(device):
     if device == "cuda":
         torch.cuda.synchronize()
+
+
+def write_protocol(folder, faces, pairs):
+    """A user's protocol with FIW's paths, 50 faces to a family, and files of scores for it."""
+    number, random = np.arange(faces), np.random.RandomState(0)
+    names = np.array([f"F{n // 50:04}/MID{n // 10 % 5}/P{n:06}_face0.jpg" for n in number])
+    for name, file in zip(names, write_faces(folder, faces), strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).rename(folder / name)
+    roles = ("train", "validation", "test")
+    for role, own in zip(roles, np.array_split(number.reshape(-1, 50), 3), strict=True):
+        first = random.choice(own.ravel(), pairs // 6)
+        second = first // 50 * 50 + (first + random.randint(10, 41, len(first))) % 50
+        kin = {"first": names[first], "second": names[second], "group": RACES[first // 50 % 4]}
+        kin |= {"relation": random.choice(["fs", "fd", "ms", "md"], len(first)), "label": True}
+        table = kinbench.with_non_kin(kinbench.pair_table(kin), seed=0, match=["relation"])
+        table["score"] = table["label"] + random.randn(len(table))
+        table[[*kin, "second_group", "score"]].to_csv(folder / f"{role}.csv", index=False)
+    lists = "".join(f'{role} = "{role}.csv"\n' for role in roles)
+    (folder / "album.toml").write_text(f"[lists]\n{lists}")
+    return folder / "album.toml"

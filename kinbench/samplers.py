@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinbench.data.names import origin_of
+from kinbench.data.names import person_codes
 from kinbench.data.pairs import side_codes
 from kinbench.errors import KinbenchError
 
@@ -42,8 +42,7 @@ class TrainingSet:
         group = np.full(len(names), NO_GROUP)
         group[groups != ""] = pd.factorize(groups[groups != ""], sort=True)[0]
         family = pd.factorize(by_face("first_family", "second_family"))[0]
-        people = np.array([origin_of(name).person or name for name in names], dtype=object)
-        return cls(first, second, names, family, pd.factorize(people)[0], group)
+        return cls(first, second, names, family, person_codes(names), group)
 
     def whole_families(
         self, random: np.random.Generator, *, faces: int | None, per_person: int | None

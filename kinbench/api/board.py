@@ -1,8 +1,10 @@
 """`kinbench submit`, `verify` and `leaderboard`"""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+import pandas as pd
 
 from kinbench import registry
 from kinbench.board.entry import Entry, entry_folders, write_entry
@@ -53,6 +55,14 @@ def verify(
         except KinbenchError:
             return None
 
+    # Entries come protocol by protocol.
+    @lru_cache(2)
+    def pairs_of(protocol: str, trained: bool) -> pd.DataFrame:
+        dataset = lists_of(protocol)
+        assert dataset is not None
+        parts = (dataset.evaluation_pairs(fold, trained) for fold in range(len(dataset.splits)))
+        return pd.concat(parts, ignore_index=True)
+
     verdicts = []
     for folder in entry_folders(Path(leaderboard).expanduser()):
         try:
@@ -64,7 +74,8 @@ def verify(
                 result.protocol_version,
             )
             if dataset and at_hand:
-                check_against(entry, dataset)
+                trained = result.training is not None and result.trained_on is None
+                check_against(entry, dataset, pairs_of(result.protocol, trained))
             verdicts.append(Verdict(folder, None, bool(at_hand)))
         except (KinbenchError, TypeError, ValueError) as error:
             verdicts.append(Verdict(folder, str(error)))

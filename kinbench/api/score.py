@@ -9,7 +9,7 @@ import pandas as pd
 
 from kinbench.data.controlled import matched_pairs
 from kinbench.data.flaws import refuse_contradictions, refuse_leak
-from kinbench.data.pairs import pair_table, structure_digest
+from kinbench.data.pairs import FACES, pair_table, structure_digest, with_numbered_faces
 from kinbench.data.readers import read_pairs
 from kinbench.data.root import blob_id
 from kinbench.errors import KinbenchError
@@ -46,7 +46,7 @@ def score(
     report are saved there, and `compare` can read them.
     """
     given = {"validation": validation, "test": test}
-    tables = {role: _read(scores, relations) for role, scores in given.items()}
+    tables = with_numbered_faces({role: _read(each, relations) for role, each in given.items()})
     if distances:
         tables = {role: table.assign(score=-table["score"]) for role, table in tables.items()}
     _refuse_flaws(tables["validation"], tables["test"], distances)
@@ -138,6 +138,7 @@ def _refuse_flaws(validation: pd.DataFrame, test: pd.DataFrame, distances: bool)
 def _save(result: Result, scores: pd.DataFrame, folder: Path) -> Result:
     from kinbench.report.html import report_page
 
+    scores = scores.astype(dict.fromkeys(FACES, "str"))
     with locked(folder, "result"):
         if not (folder / RESULT).exists():
             write_table(folder / SCORES, scores.assign(colour_distance=np.nan)[SCORE_COLUMNS])

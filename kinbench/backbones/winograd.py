@@ -6,10 +6,10 @@ are sparse sums of pixels, which `embedding_bag` does in one pass, padding and l
 
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -76,8 +76,12 @@ class _Tiling:
     """A linear map from N×C×H×W to 36×tiles×C, and its transpose."""
 
     def __init__(self, shape: tuple[int, ...], transform: np.ndarray, padding: int) -> None:
+        from scipy import sparse
+
         self._shape = faces, height, width = shape
-        down, across = (_along_axis(size, transform, padding) for size in (height, width))
+        down, across = (
+            sparse.csr_array(_along_axis(size, transform, padding)) for size in (height, width)
+        )
         matrix = sparse.kron(sparse.block_diag([down] * faces), across, format="csr")
         rows = np.arange(matrix.shape[0]).reshape(-1, SPAN, across.shape[0] // SPAN, SPAN)
         # Cutting tile by tile reads each pixel while it is in the cache. Products come by place.
@@ -92,15 +96,15 @@ class _Tiling:
         return self._join(tiles.flatten(0, 1)).unflatten(0, self._shape).permute(0, 3, 1, 2)
 
 
-def _along_axis(size: int, transform: np.ndarray, padding: int) -> sparse.csr_array:
+def _along_axis(size: int, transform: np.ndarray, padding: int) -> np.ndarray:
     count = -(-size // TILE)
     band = np.zeros((count, SPAN, TILE * count + 2 * padding), np.float32)
     for tile in range(count):
         band[tile, :, TILE * tile : TILE * tile + transform.shape[1]] = transform
-    return sparse.csr_array(band.reshape(count * SPAN, -1)[:, padding : padding + size])
+    return band.reshape(count * SPAN, -1)[:, padding : padding + size]
 
 
-def _multiplier(matrix: sparse.csr_array) -> Callable[[Tensor], Tensor]:
+def _multiplier(matrix: Any) -> Callable[[Tensor], Tensor]:
     """Three times as fast as torch's own sparse product."""
     return partial(
         functional.embedding_bag,

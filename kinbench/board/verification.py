@@ -44,13 +44,9 @@ def check_alone(entry: Entry) -> None:
             _require_same(view, found, name, ignored=())
 
 
-def check_against(entry: Entry, dataset: Dataset) -> None:
+def check_against(entry: Entry, dataset: Dataset, pairs: pd.DataFrame) -> None:
+    """`pairs` are those that the entry's run had to score."""
     result, scores = entry.result, entry.scores()
-    trained = result.training is not None and result.trained_on is None
-    pairs = pd.concat(
-        (dataset.evaluation_pairs(fold, trained) for fold in range(len(dataset.splits))),
-        ignore_index=True,
-    )
     order = ["fold", "role", "view", "label"]
     if len(pairs) != len(scores) or not all(
         np.array_equal(pairs[key], scores[key]) for key in order
@@ -60,7 +56,7 @@ def check_against(entry: Entry, dataset: Dataset) -> None:
         dataset.protocol.synthetic and not result.synthetic
     ):
         raise KinbenchError("It does not say that its lists are custom or synthetic.")
-    pairs["score"] = scores["score"]
+    pairs = pairs.assign(score=scores["score"])
     if not np.array_equal(counts_of(pairs), entry.counts()):
         raise KinbenchError("Its counts do not follow from its scores.")
     _require_same(result.views, views_of(pairs), "views", ignored=_NEED_IMAGES)

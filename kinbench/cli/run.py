@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -62,6 +64,7 @@ def run(
     ] = None,
 ) -> None:
     """Train and evaluate methods on a protocol."""
+    _import_the_harness()
     failed = None
     try:
         results = kinbench.run(
@@ -95,6 +98,14 @@ def run(
     if failed:
         say(f"Error: {failed}")
         raise Exit(1)
+
+
+def _import_the_harness() -> None:
+    """torch makes so many lasting objects that looking among them for garbage takes a second."""
+    gc.disable()
+    import_module("kinbench.api.run")
+    gc.freeze()
+    gc.enable()
 
 
 def _assignments(flag: str, words: list[str] | None) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Text tables as people save them. Cells stay text, and each row keeps its line number."""
 
 import csv
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kinbench.errors import KinbenchError
 
@@ -58,7 +60,9 @@ def _rows_under(
 ) -> pd.DataFrame:
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     width = max(position for position, name in enumerate(header) if name) + 1
-    rows, numbers = [], []
+    # One flat list: a list for each row would keep the garbage collector busy.
+    values: list[str] = []
+    numbers = []
     for cells in reader:
         if not "".join(cells).strip():
             continue
@@ -67,10 +71,16 @@ def _rows_under(
                 f"{path}, line {start + reader.line_num}: {len(cells)} values under {width} "
                 f"columns. Put quotes around a value that contains {delimiter!r}."
             )
-        rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        values += cells if len(cells) == width else (cells + [""] * width)[:width]
         numbers.append(start + reader.line_num)
-    table = pd.DataFrame(rows, index=numbers, columns=header[:width], dtype="str")
-    return table.apply(lambda column: column.str.strip()) if rows else table
+    return table_of(values, header[:width], numbers)
+
+
+def table_of(values: list[str], columns: list[str], line_numbers: list[int]) -> pd.DataFrame:
+    """The table whose cells, row after row, are `values`."""
+    cells = pd.Series(pa.array(values, pa.large_string()), dtype="str").str.strip().array
+    by_place = {place: cells[place :: len(columns)] for place in range(len(columns))}
+    return pd.DataFrame(by_place, np.array(line_numbers, int)).set_axis(columns, axis=1)
 
 
 def pick_columns(
@@ -126,7 +136,7 @@ def parse_numbers(path: Path, column: pd.Series) -> pd.Series:
             value = float(cell.replace(",", ".").replace("−", "-"))
         except ValueError:
             value = np.nan
-        if not np.isfinite(value):
+        if not math.isfinite(value):
             problem = f"'{cell}' is not a finite number" if cell else "is missing"
             raise ValueError(f"the {column.name} {problem}.")
         return value

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
@@ -58,13 +59,21 @@ def origin_of(path: str) -> Origin:
     return Origin()
 
 
-def origins_of(paths: list[str], field: str) -> np.ndarray:
-    """One field for each path. Paths of no known dataset, which may be millions, go in bulk."""
+def origins_of(paths: list[str], *fields: str) -> np.ndarray:
+    """A row for each field. Paths of no known dataset, which may be millions, go in bulk."""
     known = compute.match_substring_regex(pa.array(paths, pa.string()), _ANY, ignore_case=True)
-    values = np.full(len(paths), "", dtype=object)
-    for place in np.flatnonzero(known).tolist():
-        values[place] = getattr(origin_of(paths[place]), field)
+    places = np.flatnonzero(known)
+    origins = [origin_of(paths[place]) for place in places.tolist()]
+    values = np.full((len(fields), len(paths)), "", dtype=object)
+    for row, field in zip(values, fields, strict=True):
+        row[places] = [getattr(origin, field) for origin in origins]
     return values
+
+
+def person_codes(paths: list[str]) -> np.ndarray:
+    """A number for each path's person. A path that names none is a person of its own."""
+    [people] = origins_of(paths, "person")
+    return pd.factorize(np.where(people == "", np.array(paths, dtype=object), people))[0]
 
 
 def _member(source: str, family: str, person: str) -> Origin:

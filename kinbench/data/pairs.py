@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Links(NamedTuple):
 
     def share(self, values: np.ndarray) -> np.ndarray:
         """For each row, whether a link's two faces have one value that is not empty."""
+        if not values.any():
+            return np.zeros(self.row.max(initial=-1) + 1, bool)
         codes = pd.factorize(values)[0]
         same = codes[self.first] == codes[self.second]
         return self.any_by_row(same & (values != "")[self.first])
@@ -62,8 +65,27 @@ def side_codes(
     pairs: pd.DataFrame, columns: tuple[str, str] = FACES
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Number the names in two columns together, in order of appearance."""
+    first, second, names = _factorized(pairs, columns)
+    return first, second, names.tolist()
+
+
+def _factorized(
+    pairs: pd.DataFrame, columns: tuple[str, str]
+) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     codes, names = pd.factorize(pd.concat([pairs[columns[0]], pairs[columns[1]]]))
-    return codes[: len(pairs)], codes[len(pairs) :], names.tolist()
+    return codes[: len(pairs)], codes[len(pairs) :], names
+
+
+def with_numbered_faces(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The faces as sorted categories that all share, so that later steps hash and copy no names."""
+    columns = [table[side] for table in tables.values() for side in FACES]
+    faces = pd.concat(columns).astype("category").array
+    ends = np.cumsum([0, *map(len, columns)])
+    parts = (faces[start:end] for start, end in pairwise(ends))
+    return {
+        role: table.assign(**{side: next(parts) for side in FACES})
+        for role, table in tables.items()
+    }
 
 
 def has_companions(pairs: pd.DataFrame) -> bool:
@@ -91,7 +113,7 @@ def distinct(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> list[str]
 
 def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
     """One number per pair of faces, whichever comes first."""
-    first, second, names = side_codes(pairs)
+    first, second, names = _factorized(pairs, FACES)
     keys = np.minimum(first, second) * len(names) + np.maximum(first, second)
     if has_companions(pairs):
         return pd.factorize(keys)[0] * len(pairs) + pd.factorize(pairs[COMPANIONS])[0]
@@ -101,7 +123,7 @@ def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
 def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
     """Whether the paths show that both faces have one `photo` or one `source`."""
     links = links_of(pairs)
-    return links.share(origins_of(links.names, field))
+    return links.share(origins_of(links.names, field)[0])
 
 
 def structure_digest(pairs: pd.DataFrame) -> str:
@@ -126,7 +148,7 @@ def _fill_families(pairs: pd.DataFrame) -> None:
         return
     first, second, names, row = links_of(pairs)
     sides = first[: len(pairs)], second[: len(pairs)]
-    families = origins_of(names, "family")
+    [families] = origins_of(names, "family")
     for column, codes, known in zip(FAMILIES, sides, given, strict=True):
         families[codes[known]] = pairs[column].to_numpy()[known]
     if (families == "").any():

@@ -13,6 +13,7 @@ from kinbench.data.delimited import (
     pick_columns,
     plain_integer,
     read_lines,
+    table_of,
 )
 from kinbench.data.names import clean_path
 from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, RELATIONS, pair_table
@@ -132,26 +133,27 @@ def _companions(cell: str) -> str:
 
 
 def _headless_table(path: Path, lines: list[str]) -> pd.DataFrame:
-    rows: list[list[str]] = []
-    numbers = []
+    values: list[str] = []
+    numbers, width = [], 0
     for number, line in enumerate(lines, 1):
         cells = line.split(maxsplit=7)
         if not cells or cells[0].startswith("#"):
             continue
         if len(cells) > 4 and cells[0].isdecimal():
             del cells[0]
-        if len(cells) not in (4, 5) or (rows and len(cells) != len(rows[0])):
+        if len(cells) not in (4, 5) or width not in (0, len(cells)):
             raise KinbenchError(
                 f"{path}, line {number}: cannot read {line.strip()[:80]!r}. A list needs a header "
                 "that names the columns first, second and label, or else rows like "
                 "'[index] first second relation label [race]', all of one length."
             )
-        rows.append(cells)
+        values += cells
+        width = len(cells)
         numbers.append(number)
-    columns = ["first", "second", "relation", "label", "group"][: len(rows[0]) if rows else 0]
-    if len(columns) == 5 and rows[0][3].lower() in ("fms", "fmd"):
+    columns = ["first", "second", "relation", "label", "group"][:width]
+    if width == 5 and values[3].lower() in ("fms", "fmd"):
         columns = ["first", COMPANIONS, "second", "relation", "label"]
-    return pd.DataFrame(rows, index=numbers, columns=columns, dtype="str")
+    return table_of(values, columns, numbers)
 
 
 def _labels(path: Path, cells: pd.DataFrame, label_file: Path | None, kin_only: bool) -> pd.Series:

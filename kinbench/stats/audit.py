@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from kinbench.data.flaws import contradictions, shared
-from kinbench.data.names import origin_of
-from kinbench.data.pairs import FACES, FAMILIES, distinct, share_origin, unordered_keys
+from kinbench.data.names import person_codes
+from kinbench.data.pairs import FACES, FAMILIES, distinct, share_origin, side_codes, unordered_keys
 from kinbench.result import Control, Record
 from kinbench.stats.cells import clusters_of, rows_by
 from kinbench.stats.clusters import ENOUGH_FAMILIES
@@ -77,7 +77,9 @@ def overlap_of(tables: dict[str, pd.DataFrame], roles: tuple[str, str]) -> Overl
 
 def audit_list(pairs: pd.DataFrame) -> ListAudit:
     label, keys = pairs["label"].to_numpy(), unordered_keys(pairs)
-    people = pairs[list(FACES)].map(lambda name: origin_of(name).person or name)
+    first, second, names = side_codes(pairs)
+    person = person_codes(names)
+    people = pd.DataFrame({"first": person[first], "second": person[second]})
     people_keys, contradictory = unordered_keys(people), contradictions(pairs)
     labelled = pairs["group"].ne("") & pairs["second_group"].ne("")
     return ListAudit(

@@ -20,6 +20,7 @@ TITLES = {
     "one_face": "one face only",
     "mean_colour": "mean colour",
 }
+_FIELDS = ("source", "photo")
 
 
 class _Unavailable(Exception):
@@ -33,7 +34,7 @@ class _Pairs:
         self.table = table
         self.label = table["label"].to_numpy()
         self._links = links_of(table)
-        self._origins = {each: origins_of(self._links.names, each) for each in ("source", "photo")}
+        self._origins = dict(zip(_FIELDS, origins_of(self._links.names, *_FIELDS), strict=True))
 
     def share(self, field: str) -> np.ndarray:
         if not self._origins[field].any():

@@ -14,7 +14,7 @@ RANKS = (1, 5, 10)
 def retrieval_of(test: pd.DataFrame) -> dict[ViewName, Retrieval]:
     """Each view's figures, or none if the list is not a search."""
     gallery = test["second"].nunique()
-    if gallery < 2 or len(test) % gallery:
+    if gallery < 2 or len(test) % gallery or gallery * test["first"].nunique() > len(test):
         return {}
     test = test.assign(probe=test.groupby(["first", COMPANIONS]).ngroup())
     if len(test) != gallery * test["probe"].nunique() or test.duplicated(["probe", "second"]).any():
