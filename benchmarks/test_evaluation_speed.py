@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import paper_procedure
 from kinbench.evaluation.device import Device
-from workloads import RFIW_FACES, RFIW_PAIRS, pairs_over, scorer, seconds, stored
+from workloads import CPU_PRECISIONS, RFIW_PAIRS, pairs_over, scorer, seconds, stored
 
 
 def matrix_rate(dtype):
@@ -20,17 +20,15 @@ def matrix_rate(dtype):
 
 
 @pytest.mark.parametrize(
-    "where, precision, share",
+    "where, precision",
     [
-        ("cpu", "auto", 1),
-        ("cpu", "float32", 8),
-        pytest.param("cuda", "auto", 1, marks=pytest.mark.gpu),
+        *(("cpu", precision) for precision in CPU_PRECISIONS),
+        pytest.param("cuda", "auto", marks=pytest.mark.gpu),
     ],
 )
-def test_rfiw_with_iresnet100(benchmark, record, files, where, precision, share):
-    """From JPEG files and an empty cache to scores. `share` shrinks faces and pairs alike."""
-    files = files[: RFIW_FACES // share]
-    pairs, device = pairs_over(files, RFIW_PAIRS // share), Device.choose(where, precision)
+def test_rfiw_with_iresnet100(benchmark, record, files, where, precision):
+    """From JPEG files and an empty cache to scores."""
+    pairs, device = pairs_over(files, RFIW_PAIRS), Device.choose(where, precision)
     network, sample = paper_procedure.IResNet100().eval().to(where), 100 if where == "cpu" else 2000
     paper_procedure.evaluate(network, pairs[:25], where)
     per_pair = seconds(lambda: paper_procedure.evaluate(network, pairs[:sample], where)) / sample
@@ -51,10 +49,13 @@ def test_rfiw_with_iresnet100(benchmark, record, files, where, precision, share)
             network(torch.zeros(1, 3, 112, 112))
         rate = matrix_rate(device.dtype)
         record(f"matrix rate in {device.precision}, GFLOP/s", rate / 1e9)
-        record("percent of it", 100 * counter.get_total_flops() * len(files) / taken / rate)
+        record(
+            "plain convolutions' work, percent of it",
+            100 * counter.get_total_flops() * len(files) / taken / rate,
+        )
 
 
-@pytest.mark.parametrize("precision", ["auto", "float32"])
+@pytest.mark.parametrize("precision", CPU_PRECISIONS)
 def test_buffalo_s_beside_onnxruntime(benchmark, record, files, precision):
     model = Path(os.environ.get("KINBENCH_DATA", "."), "models/buffalo_s/w600k_mbf.onnx")
     if not model.exists():

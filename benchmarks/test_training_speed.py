@@ -15,7 +15,7 @@ from kinbench.evaluation.device import Device
 from kinbench.samplers import TrainingSet
 from kinbench.training.step import Stepper
 from kinbench.training.trainer import Plan, Trainer
-from workloads import pairs_over, scorer, seconds, stored, wait_for
+from workloads import CPU_PRECISIONS, pairs_over, scorer, seconds, stored, wait_for
 
 _in_this_process = {}
 
@@ -58,8 +58,7 @@ def warmed_up(name, files, where, precision, steps):
 @pytest.mark.parametrize(
     "name, where, precision",
     [
-        ("kfc-multitask", "cpu", "auto"),
-        ("kfc-multitask", "cpu", "float32"),
+        *(("kfc-multitask", "cpu", precision) for precision in CPU_PRECISIONS),
         pytest.param("teamcnu", "cuda", "auto", marks=pytest.mark.gpu),
         pytest.param("kfc-multitask", "cuda", "auto", marks=pytest.mark.gpu),
     ],

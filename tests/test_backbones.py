@@ -214,6 +214,23 @@ def test_the_fast_layers_equal_torchs(fast, plain, arguments):
     torch.testing.assert_close(ours, theirs)
 
 
+def test_the_cpus_fast_path_moves_no_score_of_a_full_size_network(monkeypatch):
+    torch.manual_seed(0)
+    backbone = load_backbone("random:iresnet18")
+    faces = torch.randint(256, (8, 3, 112, 112), dtype=torch.uint8)
+
+    @torch.no_grad()
+    def cosines():
+        unit = torch.nn.functional.normalize(backbone(faces).embedding)
+        return unit @ unit.T
+
+    with backbone.trunk_replaced(for_inference(backbone.trunk, torch.float32)):
+        fast = cosines()
+    monkeypatch.setattr("kinbench.backbones.layers.through", lambda f, x, plus=0: f(x) + plus)
+    exact = cosines()
+    assert 0 < (fast - exact).abs().max() < 1e-5
+
+
 def test_folding_and_remembering_change_nothing(faces):
     backbone = load_backbone("random:tiny")
     backbone.train()(faces)

@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import permutations
 
 import numpy as np
@@ -7,10 +8,13 @@ import torch
 from scipy.stats import multivariate_normal
 
 import kinbench
-from helpers import TINY, write_teamcnu
+from helpers import TINY, write_kinrace, write_teamcnu
 from kinbench import KinbenchError, Labels, TrainingSet
+from kinbench.backbones.layers import Pixels
+from kinbench.evaluation.device import Device
 from kinbench.stats.ranking import Roc
 from kinbench_baselines.heritable_map import HeritableMap, family_covariance, heritable_directions
+from workloads import scorer, stored, write_faces
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +98,37 @@ def test_inner_maps_are_the_last_blocks_of_their_resolutions():
     torch.testing.assert_close(backbone.with_inner_map(faces, 1)[1], backbone.trunk[:-2](faces))
     with pytest.raises(KinbenchError, match="levels 0 to 3"):
         backbone.with_inner_map(faces, 4)
+
+
+@pytest.mark.parametrize("frozen", [0, 5, 7])
+def test_the_scorers_inner_maps_are_the_backbones(tmp_path, frozen):
+    files = write_faces(tmp_path, 3)
+    ours = scorer("cosine", "random:tiny", stored(files, Device.choose("cpu", "float32")))
+    backbone, numbers = ours.method.backbone, np.arange(3)
+    ours.freeze_stem(frozen)
+
+    def both_levels(faces):
+        parts = (part for level in (0, 1) for part in backbone.with_inner_map(faces, level))
+        return torch.cat([part.flatten(1) for part in parts], dim=1)
+
+    expected = both_levels(ours.faces.take(numbers))
+    torch.testing.assert_close(ours.encode(numbers, both_levels), expected)
+
+
+@pytest.mark.parametrize("method, seed", [("cosine", 71), ("heritable", 72)])
+def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, seed):
+    root, passes, forward = write_kinrace(tmp_path / "data"), Counter(), Pixels.forward
+
+    def counted(self, faces):
+        passes.update({face.numpy().tobytes() for face in faces if face.any()})
+        return forward(self, faces)
+
+    monkeypatch.setattr(Pixels, "forward", counted)
+    next(root.rglob("*_train.txt")).rename(root / "pairs.txt")
+    (root / "folds.toml").write_text('[lists]\npairs = "pairs.txt"\n')
+    kinbench.run(root / "folds.toml", method, seed=seed, out=tmp_path / "runs", **TINY)
+    assert len(passes) >= 48
+    assert set(passes.values()) == {1}
 
 
 def test_without_race_labels_only_the_embedding_is_used(tmp_path):

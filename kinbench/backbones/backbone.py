@@ -11,6 +11,8 @@ from kinbench.backbones.layers import Pixels, Residual
 from kinbench.errors import KinbenchError
 
 Trunk = Callable[[Tensor], Tensor]
+# Gives the trunk's first so many layers, and the rest.
+Split = Callable[[int], tuple[Trunk, Trunk]]
 
 
 class Features(NamedTuple):
@@ -28,25 +30,31 @@ class Backbone(nn.Module):
         self.trunk = nn.Sequential(pixels, *trunk)
         self.head = nn.Sequential(*head)
         self.input_size = pixels.size
-        self._stand_in: list[Trunk] = []
+        self._ways: list[tuple[Trunk | None, Split | None]] = [(None, None)]
+        maps, by_size = torch.zeros(1, 3, pixels.size, pixels.size), {}
         with torch.no_grad():
-            sample = self.eval()(torch.zeros(1, 3, pixels.size, pixels.size))
+            for layer in self.eval().trunk:
+                maps = layer(maps)
+                if isinstance(layer, Residual):
+                    by_size[maps.shape[-1]] = layer
+            sample = self._features(maps)
+        self._last_block_by_level = [by_size[size] for size in sorted(by_size)]
         self.embedding_size: int = sample.embedding.shape[1]
         self.map_shape: tuple[int, ...] = tuple(sample.feature_map.shape[1:])
 
     def forward(self, faces: Tensor) -> Features:
-        return self._features((self._stand_in[-1] if self._stand_in else self.trunk)(faces))
+        equivalent = self._ways[-1][0]
+        return self._features((self.trunk if equivalent is None else equivalent)(faces))
 
     def with_inner_map(self, faces: Tensor, level: int) -> tuple[Tensor, Tensor]:
         """The embedding, and the last residual block's output at one resolution, 0 the coarsest."""
-        maps, by_size = faces, {}
-        for layer in self.trunk:
-            maps = layer(maps)
-            if isinstance(layer, Residual):
-                by_size[maps.shape[-1]] = maps
-        if level >= len(by_size):
-            raise KinbenchError(f"The backbone has the levels 0 to {len(by_size) - 1} only.")
-        return self._features(maps).embedding, by_size[sorted(by_size)[level]]
+        blocks, split = self._last_block_by_level, self._ways[-1][1]
+        if level >= len(blocks):
+            raise KinbenchError(f"The backbone has the levels 0 to {len(blocks) - 1} only.")
+        cut = list(self.trunk).index(blocks[level]) + 1
+        first, rest = split(cut) if split else (self.trunk[:cut], self.trunk[cut:])
+        inner = first(faces)
+        return self._features(rest(inner)).embedding, inner
 
     def _features(self, feature_map: Tensor) -> Features:
         # The head is cheap, and rounding the embedding to bfloat16 would blur close scores.
@@ -68,10 +76,10 @@ class Backbone(nn.Module):
         return [parameter for layer in (*layers, self.head) for parameter in layer.parameters()]
 
     @contextmanager
-    def trunk_replaced(self, equivalent: Trunk) -> Iterator[None]:
+    def trunk_replaced(self, equivalent: Trunk, split: Split | None = None) -> Iterator[None]:
         """For the harness: compute the trunk another way, unseen by the method and its weights."""
-        self._stand_in.append(equivalent)
+        self._ways.append((equivalent, split))
         try:
             yield
         finally:
-            self._stand_in.pop()
+            self._ways.pop()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -57,12 +58,12 @@ class Scorer:
     frozen: int = 0
 
     def freeze_stem(self, layers: int) -> None:
+        self.frozen, self.stem = (layers, self._stem_of(layers)) if layers > 1 else (0, None)
+
+    def _stem_of(self, layers: int) -> FrozenStem:
         backbone, device = self.method.backbone, self.faces.device
-        self.frozen, self.stem = 0, None
-        if layers > 1:
-            chunk = max(2, device.encoding_batch(backbone.input_size) // 2)
-            self.frozen = layers
-            self.stem = FrozenStem(list(backbone.trunk)[:layers], device.dtype, chunk)
+        chunk = max(2, device.encoding_batch(backbone.input_size) // 2)
+        return FrozenStem(list(backbone.trunk)[:layers], device.dtype, chunk)
 
     def after_stem(self, rest: Trunk) -> Trunk:
         stem = self.stem
@@ -128,8 +129,17 @@ class Scorer:
     @contextmanager
     def _inference(self) -> Iterator[None]:
         backbone = self.method.eval().backbone
-        rest = for_inference(list(backbone.trunk)[self.frozen :], self.faces.device.dtype)
-        with torch.no_grad(), backbone.trunk_replaced(self.after_stem(rest)):
+
+        def folded(start: int, stop: int | None = None) -> Trunk:
+            return for_inference(list(backbone.trunk)[start:stop], self.faces.device.dtype)
+
+        @cache
+        def split(cut: int) -> tuple[Trunk, Trunk]:
+            if cut < self.frozen:
+                return self._stem_of(cut), folded(cut)
+            return self.after_stem(folded(self.frozen, cut)), folded(cut)
+
+        with torch.no_grad(), backbone.trunk_replaced(self.after_stem(folded(self.frozen)), split):
             yield
 
 

@@ -106,6 +106,9 @@ def _train(job: Job, fold: int, member: int) -> None:
         if candidates := trainer.candidates() or log:
             selected = {rule: [selection.best(rule, candidates).model_dump()] for rule in files}
     else:
+        if len(dataset.splits) > 1:
+            # Every fold scores the same faces, and frozen layers remember them.
+            scorer.freeze_stem(len(scorer.method.backbone.trunk))
         weights = dict.fromkeys(files, checkpoints.snapshot(scorer.method))
     description = {
         "training": info._asdict(),
