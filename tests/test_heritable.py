@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 import kinbench
 from helpers import TINY, write_kinrace, write_teamcnu
 from kinbench import KinbenchError, Labels, TrainingSet
+from kinbench.backbones import frozen
 from kinbench.backbones.layers import Pixels
 from kinbench.evaluation.device import Device
 from kinbench.stats.ranking import Roc
@@ -100,12 +101,12 @@ def test_inner_maps_are_the_last_blocks_of_their_resolutions():
         backbone.with_inner_map(faces, 4)
 
 
-@pytest.mark.parametrize("frozen", [0, 5, 7])
-def test_the_scorers_inner_maps_are_the_backbones(tmp_path, frozen):
+@pytest.mark.parametrize("layers", [0, 5, 7])
+def test_the_scorers_inner_maps_are_the_backbones(tmp_path, layers):
     files = write_faces(tmp_path, 3)
     ours = scorer("cosine", "random:tiny", stored(files, Device.choose("cpu", "float32")))
     backbone, numbers = ours.method.backbone, np.arange(3)
-    ours.freeze_stem(frozen)
+    ours.freeze_stem(layers)
 
     def both_levels(faces):
         parts = (part for level in (0, 1) for part in backbone.with_inner_map(faces, level))
@@ -115,18 +116,22 @@ def test_the_scorers_inner_maps_are_the_backbones(tmp_path, frozen):
     torch.testing.assert_close(ours.encode(numbers, both_levels), expected)
 
 
-@pytest.mark.parametrize("method, seed", [("cosine", 71), ("heritable", 72)])
-def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, seed):
+@pytest.mark.parametrize(
+    "method, settings", [("cosine", {}), ("heritable", {"remove_groups": False})]
+)
+def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, settings):
     root, passes, forward = write_kinrace(tmp_path / "data"), Counter(), Pixels.forward
 
     def counted(self, faces):
         passes.update({face.numpy().tobytes() for face in faces if face.any()})
         return forward(self, faces)
 
+    monkeypatch.setattr(frozen, "_MEMORY", frozen._Memory())
     monkeypatch.setattr(Pixels, "forward", counted)
-    next(root.rglob("*_train.txt")).rename(root / "pairs.txt")
-    (root / "folds.toml").write_text('[lists]\npairs = "pairs.txt"\n')
-    kinbench.run(root / "folds.toml", method, seed=seed, out=tmp_path / "runs", **TINY)
+    pairs = kinbench.read_pairs(next(root.rglob("*_train.txt")))
+    pairs[["first", "second", "label"]].to_csv(root / "pairs.csv")
+    (root / "folds.toml").write_text('[lists]\npairs = "pairs.csv"\n')
+    kinbench.run(root / "folds.toml", method, settings=settings, out=tmp_path / "runs", **TINY)
     assert len(passes) >= 48
     assert set(passes.values()) == {1}
 
