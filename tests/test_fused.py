@@ -24,7 +24,7 @@ from kinbench.backbones.prelu import PReLU
 def _fuse_small_maps(monkeypatch):
     monkeypatch.setattr(unit, "BYTES_PER_THREAD", 2**11 // torch.get_num_threads())
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
-    monkeypatch.setattr(winograd, "MIN_TILES", 1)
+    monkeypatch.setattr(winograd, "MIN_PIXELS", 1)
     torch.manual_seed(0)
 
 
@@ -81,7 +81,10 @@ def assert_as_torchs(layers, faces, **options):
 @given(*[st.integers(1, 3)] * 3, st.integers(1, 15), st.integers(1, 15))
 def test_winograd_equals_a_plain_convolution(count, inputs, outputs, height, width):
     maps, weight = torch.randn(count, inputs, height, width), torch.randn(outputs, inputs, 3, 3)
-    upstream, convolve = torch.randn(count, outputs, height, width), winograd.Winograd(weight)
+    upstream, convolve = (
+        torch.randn(count, outputs, height, width),
+        winograd.Winograd(weight, height),
+    )
     parts = zip(maps.split(2), upstream.split(2), strict=True)
     for_maps = torch.cat([convolve.backward(*part) for part in parts])
     for found, expected in (

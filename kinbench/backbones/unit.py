@@ -68,7 +68,7 @@ class Unit:
 
     @torch.no_grad()
     def output(self, maps: Tensor, plus: Tensor | None = None) -> Tensor:
-        convolve, bias = self.conv and self._convolution(), self.weights.bias
+        convolve, bias = self.conv and self._convolution(maps), self.weights.bias
 
         def parts() -> Iterator[Tensor]:
             for rows in self._rows(maps):
@@ -82,7 +82,7 @@ class Unit:
 
     def gradients(self, maps: Tensor, gradient: Tensor) -> tuple[Tensor, _Weights]:
         """For the maps and the weights."""
-        convolve = self.conv and self._convolution()
+        convolve = self.conv and self._convolution(maps)
         leaves = _Weights(*(x if x is None else x.detach().requires_grad_() for x in self.weights))
 
         def parts() -> Iterator[Tensor]:
@@ -123,8 +123,10 @@ class Unit:
             )
         return prelu(maps, weights.slopes) if self.activation else maps
 
-    def _convolution(self) -> "winograd.Winograd | _Direct":
-        return winograd.Winograd(self.conv.weight) if self.by_winograd else _Direct(self.conv)
+    def _convolution(self, maps: Tensor) -> "winograd.Winograd | _Direct":
+        if self.by_winograd:
+            return winograd.Winograd(self.conv.weight, maps.shape[2])
+        return _Direct(self.conv)
 
     def _add_what_passes_through_the_statistics(
         self, for_maps: Tensor, maps: Tensor, found: _Weights
