@@ -3,16 +3,15 @@
 Where a cheap unit made a map, the backward pass makes it again instead of keeping it.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain, compress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from kinbench.backbones.unit import ORDER, Unit
+from kinbench.backbones.unit import ORDER, Rows, Unit, rows_of
 
 # The most units that are run again for one map.
 MAX_REMADE_UNITS = 3
@@ -63,39 +62,63 @@ def _untouched(module: nn.Module, kind: type) -> bool:
 
 
 class _Recipe(NamedTuple):
-    make: Callable[[], Tensor]
-    units: int
-    # The recipe is void once the maps have been changed in place.
-    version: int
+    """How to make some maps again from tensors that are kept. Without a unit, they are kept."""
+
+    unit: Unit | None = None
+    sources: "tuple[_Recipe, ...]" = ()
+
+    def units(self) -> int:
+        return 1 + sum(source.units() for source in self.sources) if self.unit else 0
+
+    def rows(self, kept: Iterator[Tensor]) -> Rows:
+        if self.unit is None:
+            return rows_of(next(kept))
+        return self.unit.output(*(source.rows(kept) for source in self.sources))
+
+    def plainly(self, kept: Iterator[Tensor]) -> Tensor:
+        if self.unit is None:
+            return next(kept)
+        return self.unit.plainly(*(source.plainly(kept) for source in self.sources))
 
 
+# For some maps: their version, since a change in place voids a recipe; the recipe; what it keeps.
 _RECIPES = WeakTensorKeyDictionary()
 
 
+def _recipe_of(maps: Tensor) -> tuple[_Recipe, list[Tensor]]:
+    known = _RECIPES.get(maps)
+    return known[1:] if known and known[0] == maps._version else (_Recipe(), [maps])
+
+
 def _run(unit: Unit, maps: Tensor, plus: Tensor | None) -> Tensor:
-    with _kept_as_recipe(maps):
-        output = unit(maps, plus)
+    output = _Differentiated.apply(unit, maps, plus, *unit.weights)
     if unit.is_cheap and output.requires_grad:
-        sources = [_recipe(each) for each in (maps, plus) if each is not None]
-        units = 1 + sum(source.units for source in sources)
-        if units <= MAX_REMADE_UNITS:
-            _RECIPES[output] = _Recipe(
-                lambda: unit.output(*(source.make() for source in sources)), units, output._version
-            )
+        sources, kept = zip(*(_recipe_of(x) for x in (maps, plus) if x is not None), strict=True)
+        if (recipe := _Recipe(unit, sources)).units() <= MAX_REMADE_UNITS:
+            _RECIPES[output] = output._version, recipe, list(chain(*kept))
     return output
 
 
-def _recipe(maps: Tensor) -> _Recipe:
-    known = _RECIPES.get(maps)
-    return known if known and known.version == maps._version else _Recipe(maps.detach, 0, 0)
+class _Differentiated(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, unit: Unit, maps: Tensor, plus: Tensor | None, *weights: Any) -> Tensor:
+        ctx.unit, (ctx.recipe, kept) = unit, _recipe_of(maps)
+        # With the weights, so that autograd notices if they change before the backward pass.
+        ctx.save_for_backward(*kept, *weights)
+        return unit.joined(unit.output(rows_of(maps), None if plus is None else rows_of(plus)))
 
-
-def _kept_as_recipe(maps: Tensor) -> AbstractContextManager[object]:
-    # The hooks live as long as the graph, so they hold neither the maps nor their sources.
-    identity = id(maps)
-    if not _recipe(maps).units:
-        return nullcontext()
-    return saved_tensors_hooks(
-        lambda saved: _recipe(saved).make if id(saved) == identity else saved.detach,
-        lambda make: make(),
-    )
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        unit, kept = ctx.unit, iter(ctx.saved_tensors)
+        _, maps_learn, plus_learns, *weights_learn = ctx.needs_input_grad
+        if torch.is_grad_enabled():
+            # A gradient penalty differentiates this pass too.
+            maps, needed = ctx.recipe.plainly(kept), [maps_learn, *weights_learn]
+            wanted = list(compress([maps, *unit.weights], needed))
+            found = list(
+                torch.autograd.grad(unit.plainly(maps), wanted, gradient, create_graph=True)
+            )
+            for_maps, *for_weights = (found.pop(0) if need else None for need in needed)
+        else:
+            for_maps, for_weights = unit.gradients(ctx.recipe.rows(kept), gradient)
+        return None, for_maps, gradient if plus_learns else None, *for_weights

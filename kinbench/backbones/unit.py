@@ -5,7 +5,7 @@ temporary is as large as a batch of maps.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +17,12 @@ from kinbench.backbones.prelu import PReLU, prelu
 
 ORDER = (nn.BatchNorm2d, PReLU, nn.Conv2d)
 BYTES_PER_THREAD = 2**21
+# Gives some rows of a batch of maps.
+Rows = Callable[[slice], Tensor]
+
+
+def rows_of(maps: Tensor) -> Rows:
+    return maps.detach().__getitem__
 
 
 class _Weights(NamedTuple):
@@ -40,7 +46,8 @@ class Unit:
             bias=conv and conv.bias,
         )
         self.by_winograd = bool(conv) and winograd.suits(conv, maps)
-        self.faces_at_once = _faces_at_once(conv, maps)
+        self._faces, self._height, size = len(maps), maps.shape[2], _faces_at_once(conv, maps)
+        self._slices = [slice(start, start + size) for start in range(0, len(maps), size)]
         # A convolution of the three colours costs about as much as a BatchNorm.
         self.is_cheap = not conv or conv.in_channels <= 3
         self.normalises_batch = bool(norm) and norm.training
@@ -63,38 +70,44 @@ class Unit:
         large = for_memory and _faces_at_once(conv, maps) < len(maps)
         return large or (bool(conv) and winograd.suits(conv, maps))
 
-    def __call__(self, maps: Tensor, plus: Tensor | None) -> Tensor:
-        return _Differentiated.apply(self, maps, plus, *self.weights)
+    def output(self, maps: Rows, plus: Rows | None = None) -> Rows:
+        """The output for any rows, given the inputs for them."""
+        convolve, bias = self.conv and self._convolution(), self.weights.bias
 
-    @torch.no_grad()
-    def output(self, maps: Tensor, plus: Tensor | None = None) -> Tensor:
-        convolve, bias = self.conv and self._convolution(maps), self.weights.bias
-
-        def parts() -> Iterator[Tensor]:
-            for rows in self._rows(maps):
-                part = self._before_conv(maps[rows].detach(), self.weights, self.statistics)
+        @torch.no_grad()
+        def for_rows(rows: slice) -> Tensor:
+            with torch.autocast("cpu", enabled=self._autocast):
+                part = self._before_conv(maps(rows), self.weights, self.statistics)
                 part = convolve(part) if convolve else part
-                part = part if bias is None else part.add_(bias[:, None, None])
-                yield part if plus is None else part.add_(plus[rows])
+            part = part if bias is None else part.add_(bias[:, None, None])
+            return part if plus is None else part.add_(plus(rows))
 
-        with torch.autocast("cpu", enabled=self._autocast):
-            return _joined(parts(), len(maps))
+        return for_rows
 
-    def gradients(self, maps: Tensor, gradient: Tensor) -> tuple[Tensor, _Weights]:
+    def joined(self, parts: Rows) -> Tensor:
+        whole = torch.empty(0)
+        for rows in self._slices:
+            part = parts(rows)
+            if not rows.start:
+                shape = (self._faces, *part.shape[1:])
+                whole = memory.empty(*shape, dtype=part.dtype, channels_last=True)
+            whole[rows] = part
+        return whole
+
+    def gradients(self, maps: Rows, gradient: Tensor) -> tuple[Tensor, _Weights]:
         """For the maps and the weights."""
-        convolve = self.conv and self._convolution(maps)
+        convolve = self.conv and self._convolution()
         leaves = _Weights(*(x if x is None else x.detach().requires_grad_() for x in self.weights))
 
-        def parts() -> Iterator[Tensor]:
-            for rows in self._rows(maps):
-                part, upstream = maps[rows].detach().requires_grad_(), gradient[rows]
-                with torch.enable_grad():
-                    inner = self._before_conv(part, leaves, self.statistics)
-                inner.backward(convolve.backward(inner, upstream) if convolve else upstream)
-                assert part.grad is not None
-                yield part.grad
+        def for_rows(rows: slice) -> Tensor:
+            part, upstream = maps(rows).requires_grad_(), gradient[rows]
+            with torch.enable_grad():
+                inner = self._before_conv(part, leaves, self.statistics)
+            inner.backward(convolve.backward(inner, upstream) if convolve else upstream)
+            assert part.grad is not None
+            return part.grad
 
-        for_maps = _joined(parts(), len(maps))
+        for_maps = self.joined(for_rows)
         found = _Weights(*(leaf if leaf is None else leaf.grad for leaf in leaves))
         if convolve:
             found = found._replace(kernel=convolve.weight_gradient())
@@ -104,15 +117,13 @@ class Unit:
             self._add_what_passes_through_the_statistics(for_maps, maps, found)
         return for_maps, found
 
-    def plainly(self, maps: Tensor) -> Tensor:
+    def plainly(self, maps: Tensor, plus: Tensor | None = None) -> Tensor:
+        """The output by torch's own operations, which can be differentiated twice."""
         with torch.autocast("cpu", enabled=self._autocast):
             statistics = None if self.normalises_batch else self.statistics
             inner = self._before_conv(maps, self.weights, statistics)
-            return self.conv(inner) if self.conv else inner
-
-    def _rows(self, maps: Tensor) -> list[slice]:
-        size = self.faces_at_once
-        return [slice(start, start + size) for start in range(0, len(maps), size)]
+            output = self.conv(inner) if self.conv else inner
+        return output if plus is None else output + plus
 
     def _before_conv(self, maps: Tensor, weights: _Weights, statistics: Any) -> Tensor:
         """Without `statistics`, BatchNorm takes those of these maps."""
@@ -123,48 +134,22 @@ class Unit:
             )
         return prelu(maps, weights.slopes) if self.activation else maps
 
-    def _convolution(self, maps: Tensor) -> "winograd.Winograd | _Direct":
+    def _convolution(self) -> "winograd.Winograd | _Direct":
         if self.by_winograd:
-            return winograd.Winograd(self.conv.weight, maps.shape[2])
+            return winograd.Winograd(self.conv.weight, self._height)
         return _Direct(self.conv)
 
     def _add_what_passes_through_the_statistics(
-        self, for_maps: Tensor, maps: Tensor, found: _Weights
+        self, for_maps: Tensor, maps: Rows, found: _Weights
     ) -> None:
         """To dx they add −scale/(n·std) · (dshift + dscale · (x − mean)/std)."""
         mean, variance = self.statistics
         inverse = (variance + self.norm.eps).rsqrt()
-        factor = -self.weights.scale * inverse / (maps.numel() // len(mean))
+        factor = -self.weights.scale * inverse / (for_maps.numel() // len(mean))
         slope = factor * found.scale * inverse
         offset = factor * found.shift - slope * mean
-        for rows in self._rows(maps):
-            for_maps[rows] += offset[:, None, None].addcmul(maps[rows], slope[:, None, None])
-
-
-class _Differentiated(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, unit: Unit, maps: Tensor, plus: Tensor | None, *weights: Any) -> Tensor:
-        ctx.unit = unit
-        # With the weights, so that autograd notices if they change before the backward pass.
-        ctx.save_for_backward(maps, *weights)
-        return unit.output(maps, plus)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        unit, maps = ctx.unit, ctx.saved_tensors[0]
-        _, maps_learn, plus_learns, *weights_learn = ctx.needs_input_grad
-        if torch.is_grad_enabled():
-            # A gradient penalty differentiates this pass too, which only autograd's own allows.
-            needed = [maps_learn, *weights_learn]
-            wanted = [x for x, need in zip([maps, *unit.weights], needed, strict=True) if need]
-            found = iter(
-                torch.autograd.grad(unit.plainly(maps), wanted, gradient, create_graph=True)
-            )
-            for_maps, *for_weights = (next(found) if need else None for need in needed)
-        else:
-            for_maps, weights = unit.gradients(maps, gradient)
-            for_weights = list(weights)
-        return None, for_maps, gradient if plus_learns else None, *for_weights
+        for rows in self._slices:
+            for_maps[rows] += offset[:, None, None].addcmul(maps(rows), slope[:, None, None])
 
 
 class _Direct:
@@ -198,13 +183,3 @@ def _faces_at_once(conv: nn.Conv2d | None, maps: Tensor) -> int:
     parts = widening * maps.nbytes / (BYTES_PER_THREAD * torch.get_num_threads())
     # A power of two cuts an encoding batch evenly, so a face's bits do not depend on its place.
     return math.ceil(len(maps) / 2 ** math.ceil(math.log2(max(parts, 1))))
-
-
-def _joined(parts: Iterator[Tensor], faces: int) -> Tensor:
-    whole, done = torch.empty(0), 0
-    for part in parts:
-        if not done:
-            whole = memory.empty(faces, *part.shape[1:], dtype=part.dtype, channels_last=True)
-        whole[done : done + len(part)] = part
-        done += len(part)
-    return whole
