@@ -62,10 +62,11 @@ class Unit:
     @staticmethod
     def repays(layers: Sequence[nn.Module], maps: Tensor, *, for_memory: bool) -> bool:
         norm, _, conv = _by_kind(layers)
-        unusual = (norm and None in (norm.weight, norm.running_mean, norm.momentum)) or (
+        if norm and any(x is None for x in (norm.weight, norm.running_mean, norm.momentum)):
+            return False
+        if maps.dim() != 4 or (
             conv and (conv.padding_mode != "zeros" or isinstance(conv.padding, str))
-        )
-        if unusual or maps.dim() != 4:
+        ):
             return False
         large = for_memory and _faces_at_once(conv, maps) < len(maps)
         return large or (bool(conv) and winograd.suits(conv, maps))
