@@ -3,7 +3,6 @@
 import copy
 import gc
 import weakref
-from functools import partial
 
 import pytest
 import torch
@@ -176,5 +175,5 @@ def test_inference_equals_torchs_and_a_faces_place_does_not_matter(trunk, faces)
 
 def test_the_trunk_compiles_as_one_graph(trunk, faces):
     """A break in the graph would split a GPU's step into many launches."""
-    compiled = torch.compile(partial(through, trunk), backend="eager", fullgraph=True)
+    compiled = torch.compile(trunk, backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(faces), plainly(trunk, faces))

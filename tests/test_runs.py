@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -347,6 +348,23 @@ def test_bfloat16_moves_accuracy_by_a_tenth_of_a_point_at_most(demo_runs, tmp_pa
     ]
     assert not scores[0].equals(scores[1])
     assert accuracies[0] == pytest.approx(accuracies[1], abs=0.001)
+
+
+def test_the_demo_and_the_gpu_benchmarks_need_no_insightface(tmp_path):
+    program = """
+import importlib.metadata as metadata, sys
+absent, installed = ("insightface", "onnxruntime", "onnx", "cv2"), metadata.version
+sys.modules.update(dict.fromkeys(absent))
+metadata.version = lambda name: installed(name + "-absent" * (name in absent))
+import kinbench, test_evaluation_speed, test_training_speed
+[result] = kinbench.run(method="teamcnu", settings={"steps": 1}, out=sys.argv[1])
+print(*result.provenance.versions)
+"""
+    benchmarks = Path(__file__).parents[1] / "benchmarks"
+    command = [sys.executable, "-c", program, tmp_path]
+    recorded = subprocess.check_output(command, cwd=benchmarks, text=True).split()
+    assert "torch" in recorded
+    assert "insightface" not in recorded
 
 
 def test_listing_scoring_and_reporting_never_import_torch(demo_runs, tmp_path):

@@ -1,7 +1,7 @@
 """The files of a run. result.json is written last, so a run that has it is whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -65,8 +65,12 @@ def read_scores(run: Result | str | Path) -> pd.DataFrame:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    names = ("kinbench", "numpy", "pandas", "scipy", *packages)
-    return {"python": python_version(), **{name: metadata.version(name) for name in names}}
+    """Of those installed: faces that need no aligning need no insightface."""
+    found = {"python": python_version()}
+    for name in ("kinbench", "numpy", "pandas", "scipy", *packages):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 @contextmanager

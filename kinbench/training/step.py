@@ -55,7 +55,7 @@ class Stepper:
         self._graphs = compiled and self.device.where.type == "cuda"
         if compiled:
             rest = torch.compile(
-                rest, mode="reduce-overhead" if self._graphs else None, dynamic=False
+                trained, mode="reduce-overhead" if self._graphs else None, dynamic=False
             )
         whole = scorer.after_stem(rest)
         self._trunk: Trunk = lambda faces: ranks.shared_rows(whole, faces)
