@@ -101,7 +101,7 @@ def run(
 
 
 def _import_the_harness() -> None:
-    """torch makes so many lasting objects that looking among them for garbage takes a second."""
+    """torch makes so many lasting objects that looking for garbage among them slows its import."""
     gc.disable()
     import_module("kinbench.api.run")
     gc.freeze()
