@@ -100,19 +100,19 @@ def _train(job: Job, fold: int, member: int) -> None:
         )
         trainer = Trainer(scorer, training, split.select, plan)
         weights = trainer.train()
+        frozen_layers = scorer.frozen
         log = [
             line.model_copy(update={"fold": fold, "member": member}) for line in trainer.done.log
         ]
         if candidates := trainer.candidates() or log:
             selected = {rule: [selection.best(rule, candidates).model_dump()] for rule in files}
     else:
-        if len(dataset.splits) > 1:
-            # Every fold scores the same faces, and frozen layers remember them.
-            scorer.freeze_stem(len(scorer.method.backbone.trunk))
+        # Every fold scores the same faces, and frozen layers remember them.
+        frozen_layers = len(scorer.method.backbone.trunk) if len(dataset.splits) > 1 else 0
         weights = dict.fromkeys(files, checkpoints.snapshot(scorer.method))
     description = {
         "training": info._asdict(),
-        "frozen_layers": scorer.frozen,
+        "frozen_layers": frozen_layers,
         "log": [line.model_dump() for line in log],
         "seen": seen_in([split.train, split.select] if job.trains else [], dataset),
     }
