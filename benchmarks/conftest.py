@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -16,6 +19,14 @@ def _own_cache(request, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def files(tmp_path_factory):
     return write_faces(tmp_path_factory.mktemp("faces"), RFIW_FACES)
+
+
+@pytest.fixture
+def buffalo_s():
+    folder = Path(os.environ.get("KINBENCH_DATA", "."), "models/buffalo_s")
+    if not (folder / "w600k_mbf.onnx").exists():
+        pytest.skip("needs models/buffalo_s in KINBENCH_DATA")
+    return folder
 
 
 @pytest.fixture

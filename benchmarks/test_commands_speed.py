@@ -1,8 +1,5 @@
 """Every command that reads data, on a small and a large protocol, and those that read none."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 import kinbench
@@ -30,11 +27,8 @@ def test_repeating_a_finished_run(benchmark, tmp_path):
     benchmark.pedantic(cli, words, rounds=3, warmup_rounds=1)
 
 
-def test_cosine_on_fiw(benchmark, record, tmp_path):
-    backbone = Path(os.environ.get("KINBENCH_DATA", "."), "models/buffalo_s")
-    if not backbone.exists():
-        pytest.skip("needs FIW and models/buffalo_s in KINBENCH_DATA")
-    words = ["run", "--protocol=fiw", "--method=cosine", "--backbone", backbone, "--out", tmp_path]
+def test_cosine_on_fiw(benchmark, record, buffalo_s, tmp_path):
+    words = ["run", "--protocol=fiw", "--method=cosine", "--backbone", buffalo_s, "--out", tmp_path]
     record("from an empty cache, seconds", seconds(lambda: cli(*words)))
     benchmark.pedantic(cli, words, rounds=3)
     record("repeated, seconds", benchmark.stats["min"])

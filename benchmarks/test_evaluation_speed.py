@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -56,12 +53,10 @@ def test_rfiw_with_iresnet100(benchmark, record, files, where, precision):
 
 
 @pytest.mark.parametrize("precision", CPU_PRECISIONS)
-def test_buffalo_s_beside_onnxruntime(benchmark, record, files, precision):
-    model = Path(os.environ.get("KINBENCH_DATA", "."), "models/buffalo_s/w600k_mbf.onnx")
-    if not model.exists():
-        pytest.skip("needs models/buffalo_s in KINBENCH_DATA")
+def test_buffalo_s_beside_onnxruntime(benchmark, record, files, buffalo_s, precision):
     import onnxruntime
 
+    model = buffalo_s / "w600k_mbf.onnx"
     ours = scorer("cosine", str(model), stored(files[:640], Device.choose("cpu", precision)))
     benchmark.pedantic(ours.encode, [np.arange(640)], rounds=3, warmup_rounds=1)
     options = onnxruntime.SessionOptions()
