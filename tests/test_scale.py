@@ -31,45 +31,61 @@ def record(self, *_):
         torch.save([self.losses, gradients], f"{__file__}.{os.environ.get('RANK', 'alone')}")
 """
 
+# Exit handlers run last in, first out, so one that comes with the plugin's import runs last.
+THREADS_AT_EXIT = """
+import atexit, os, pathlib
+@atexit.register
+def record_threads():
+    if "RANK" in os.environ:
+        names = [each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm")]
+        pathlib.Path(f"{__file__}.threads{os.environ['RANK']}").write_text("".join(names))
+"""
 
-@pytest.mark.skipif(sys.platform != "linux", reason="binds gloo to the interface 'lo'")
-def test_two_gloo_processes_equal_one(tmp_path):
+SECOND_FAILS = """\
+def loss(self, batch):
+    if torch.distributed.get_rank():
+        raise ValueError("only the second process")
+    return super().loss(batch)
+"""
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="binds gloo to the interface 'lo'")
+
+
+def run_in_two_processes(root, method, out, settings):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = {"protocol": "kinrace", "method": method, "data": root, "out": out, **TINY}
+    return subprocess.run(
+        [
+            *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"),
+            *("--master-addr=127.0.0.1", f"--master-port={port}"),
+            *("-m", "kinbench", "run", "--precision=float32", "--json"),
+            *(f"--{key}={value}" for key, value in options.items()),
+            *(f"--set={key}={value}" for key, value in settings.items()),
+        ],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+
+
+@linux_only
+def test_two_gloo_processes_equal_one_and_end_cleanly(tmp_path):
     root, method = write_kinrace(tmp_path / "data"), plugin(tmp_path, RECORDING)
+    with (tmp_path / "mine.py").open("a") as source:
+        source.write(THREADS_AT_EXIT)
     settings = {"steps": 4, "optimizer": "sgd", "lr": 1e-3, "fixed_batch_norm": True, "pairs": 5}
     [alone] = kinbench.run(
         "kinrace", method, data=root, settings=settings, precision="float32", out=tmp_path, **TINY
     )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    words = [
-        "-m",
-        "kinbench",
-        "run",
-        "--protocol=kinrace",
-        f"--method={method}",
-        f"--data={root}",
-        f"--out={tmp_path}",
-        "--precision=float32",
-        "--json",
-    ]
-    words += [f"--{key}={value}" for key, value in TINY.items()] + [
-        f"--set={key}={value}" for key, value in settings.items()
-    ]
-    [shared] = json.loads(
-        subprocess.check_output(
-            [*torchrun, *words], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=120
-        )
-    )
+    ended = run_in_two_processes(root, method, tmp_path, settings)
+    assert ended.returncode == 0, ended.stderr
+    [shared] = json.loads(ended.stdout)
     assert shared["provenance"]["processes"] == 2
     for rank in "01":
+        assert "gloo" not in (tmp_path / f"mine.py.threads{rank}").read_text()
         torch.testing.assert_close(
             *(torch.load(tmp_path / f"mine.py.{each}") for each in (rank, "alone")),
             rtol=1e-3,
@@ -80,6 +96,15 @@ def test_two_gloo_processes_equal_one(tmp_path):
         kinbench.read_scores(alone)["score"],
         atol=1e-4,
     )
+
+
+@linux_only
+def test_an_error_in_one_process_ends_both(tmp_path):
+    root, method = write_kinrace(tmp_path / "data"), plugin(tmp_path, SECOND_FAILS)
+    ended = run_in_two_processes(root, method, tmp_path, {"steps": 2})
+    assert ended.returncode != 0
+    assert "ValueError: only the second process" in ended.stderr
+    assert not list(tmp_path.rglob("result.json"))
 
 
 def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path):

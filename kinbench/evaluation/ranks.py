@@ -1,7 +1,9 @@
 """Shares one run among the processes that `torchrun` starts. Alone, each function is trivial."""
 
+import atexit
 import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -11,8 +13,25 @@ T = TypeVar("T")
 
 
 def join(device: torch.device) -> None:
+    atexit.unregister(_leave)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+        # torch imports this later, and its default arguments would then keep the group for good.
+        import_module("torch.distributed.nn.functional")
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+
+def leave_at_exit() -> None:
+    """For when all shared work is done. Leaving after an error could wait on a stuck process.
+
+    The group stays until the exit because a process cannot safely join a second time.
+    """
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    # A gloo thread that outlives Python can abort the process. They end when the group is freed.
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def world_size() -> int:
