@@ -129,6 +129,19 @@ def test_a_methods_hooks_are_called(trunk, faces):
     assert distance([through(trunk, faces)], [plainly(expected, faces)]) < 1e-4
 
 
+def test_a_methods_backward_pre_hook_is_called(trunk, faces):
+    trunk[-1].branch[1].register_full_backward_pre_hook(lambda module, upstream: (-upstream[0],))
+    assert_as_torchs(trunk, faces)
+
+
+def test_a_global_hook_is_called(trunk, faces):
+    def bend(module, inputs, output):
+        return output.tanh() if isinstance(module, PReLU) else output
+
+    with nn.modules.module.register_module_forward_hook(bend):
+        assert_as_torchs(trunk, faces)
+
+
 def test_bfloat16_rounds_no_more_than_torchs_layers(trunk, faces):
     exact = step(plainly, copy.deepcopy(trunk), faces)
     ours, theirs = (

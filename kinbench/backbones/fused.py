@@ -57,8 +57,10 @@ def _place(layer: nn.Module) -> int | None:
 
 def _untouched(module: nn.Module, kind: type) -> bool:
     """A module that a method has replaced or hooked must be called."""
-    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_hooks
-    return type(module) is kind and not any(hooks)
+    return type(module) is kind and not any(
+        getattr(module, f"_{hooks}") or getattr(nn.modules.module, f"_global_{hooks}")
+        for hooks in ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
+    )
 
 
 class _Recipe(NamedTuple):
