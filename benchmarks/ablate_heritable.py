@@ -15,12 +15,12 @@ from kinbench import Labels
 from kinbench.backbones.catalogue import detector_beside, find_backbone
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.pairs import distinct
-from kinbench.dataset import Dataset
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces, Scorer
-from kinbench.samplers import TrainingSet
-from kinbench.stats.ranking import Roc
-from kinbench.training.setup import build, training_info
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine.device import Device
+from kinbench.engine.methods import build, training_info
+from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.runs.dataset import Dataset
+from kinbench.stats.roc import Roc
 from kinbench_baselines.heritable import Heritable, HeritableLite
 
 NON_KIN_DRAWS = 10

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 from kinbench.data.controlled import controlled_pairs
-from kinbench.dataset import Dataset
+from kinbench.runs.dataset import Dataset
 from kinbench.stats.cells import cell_of
 from kinbench.stats.noise_floor import FairMethod
 from simulation import TRUTH, simulate, sizes_with

@@ -4,7 +4,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import paper_procedure
-from kinbench.evaluation.device import Device
+from kinbench.engine.device import Device
 from workloads import CPU_PRECISIONS, RFIW_PAIRS, pairs_over, scorer, seconds, stored
 
 

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import paper_procedure
-from kinbench.evaluation.device import Device
-from kinbench.samplers import TrainingSet
-from kinbench.training.step import Stepper
-from kinbench.training.trainer import Plan, Trainer
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine.device import Device
+from kinbench.engine.step import Stepper
+from kinbench.engine.trainer import Plan, Trainer
 from workloads import CPU_PRECISIONS, pairs_over, scorer, seconds, stored, wait_for
 
 _in_this_process = {}

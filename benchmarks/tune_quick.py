@@ -10,13 +10,13 @@ import sys
 
 from kinbench.backbones.catalogue import detector_beside, find_backbone
 from kinbench.data.pairs import distinct
-from kinbench.dataset import Dataset
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces, Scorer
-from kinbench.samplers import TrainingSet
-from kinbench.training import selection
-from kinbench.training.setup import build, configure, load_method, training_info
-from kinbench.training.trainer import Plan, Trainer
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine import selection
+from kinbench.engine.device import Device
+from kinbench.engine.methods import build, configure, load_method, training_info
+from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.trainer import Plan, Trainer
+from kinbench.runs.dataset import Dataset
 
 FIRST = {"lr": 1e-4}
 TRIALS = {

@@ -11,9 +11,9 @@ from PIL import Image
 import kinbench
 from kinbench.backbones.catalogue import find_backbone
 from kinbench.data.store import content_digest, load_faces
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces, Scorer
-from kinbench.training.setup import build, configure, load_method
+from kinbench.engine.device import Device
+from kinbench.engine.methods import build, configure, load_method
+from kinbench.engine.scoring import DeviceFaces, Scorer
 
 RFIW_FACES, RFIW_PAIRS = 5226, 39_743
 # The default, and float32 where that is another.

@@ -36,7 +36,7 @@ def examples(items: Sequence[object], most: int = 5) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
-def invalid(subject: object, error: "ValidationError") -> KinbenchError:
+def invalid(subject: object, error: ValidationError) -> KinbenchError:
     faults = [
         ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
         for fault in error.errors()

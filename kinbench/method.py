@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kinbench.backbones.backbone import Backbone
+from kinbench.data.samplers import Sampler
 from kinbench.result import About
-from kinbench.samplers import Sampler
 
 Selection = Literal["auc", "std", "accuracy", "last"]
 

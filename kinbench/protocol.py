@@ -8,12 +8,12 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from kinbench.backbones.packs import DEFAULT_PACK
 from kinbench.data.controlled import with_non_kin
+from kinbench.data.protocol_file import PAIR_ROLES, Spec
 from kinbench.data.root import DataRoot
 from kinbench.errors import KinbenchError, unknown_name
-from kinbench.packs import DEFAULT_PACK
 from kinbench.progress import say
-from kinbench.spec import PAIR_ROLES, Spec
 
 FOLDS = 5
 

@@ -8,13 +8,12 @@ from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from kinbench.errors import BrokenPlugin, KinbenchError, unknown_name
 from kinbench.files import digest_of, file_digest
 
 Kind = Literal["method", "protocol"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def built_in(kind: Kind) -> list[str]:
     return [entry.name for entry in found if _package(entry) == "kinbench"]
 
 
-def load(kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
+def load[T](kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
     """The name and class of a plugin."""
     file, _, class_name = reference.rpartition(":")
     if reference.endswith(".py"):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
@@ -18,9 +18,6 @@ VIEWS: tuple[ViewName, ...] = ("published", "controlled")
 
 class Record(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
-
-
-R = TypeVar("R", bound=Record)
 
 
 class About(Record):
@@ -273,7 +270,7 @@ def require_version(path: Path, stored: Mapping[str, Any], newest: int) -> None:
         raise KinbenchError(f"{path} has format version {version}, from a later kinbench. Upgrade.")
 
 
-def read_record(model: type[R], file: Path, newest: int) -> R:
+def read_record[R: Record](model: type[R], file: Path, newest: int) -> R:
     if not file.is_file():
         raise KinbenchError(f"There is no {file}. Name the folder of a finished run.")
     if file.stat().st_size > MAX_JSON_BYTES:

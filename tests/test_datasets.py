@@ -19,7 +19,7 @@ from helpers import (
 )
 from kinbench import KinbenchError, Spec
 from kinbench.data.root import blob_id
-from kinbench.dataset import Dataset
+from kinbench.runs.dataset import Dataset
 from kinbench_protocols.fiw import FIW
 
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 import kinbench
 from helpers import serving, write_image
-from kinbench import KinbenchError, Spec, packs
+from kinbench import KinbenchError, Spec
+from kinbench.backbones import packs
 from kinbench.data import alignment, store
 from kinbench.data.images import UnreadableImage, read_image
 from kinbench.data.root import blob_id

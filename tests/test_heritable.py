@@ -12,8 +12,8 @@ from helpers import TINY, write_kinrace, write_teamcnu
 from kinbench import KinbenchError, Labels, TrainingSet
 from kinbench.backbones import frozen
 from kinbench.backbones.layers import Pixels
-from kinbench.evaluation.device import Device
-from kinbench.stats.ranking import Roc
+from kinbench.engine.device import Device
+from kinbench.stats.roc import Roc
 from kinbench_baselines.heritable_map import HeritableMap, family_covariance, heritable_directions
 from workloads import scorer, stored, write_faces
 

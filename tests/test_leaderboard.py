@@ -13,10 +13,10 @@ from markdown_it import MarkdownIt
 import kinbench
 from helpers import TINY, cli, plugin, write_kinrace
 from kinbench import KinbenchError
-from kinbench.api.board import FORMATS, tables_in
-from kinbench.board.entry import Entry
-from kinbench.board.ranking import holm
+from kinbench.api.leaderboard import FORMATS, tables_in
 from kinbench.files import digest_of, file_digest
+from kinbench.leaderboard.entry import Entry
+from kinbench.leaderboard.ranking import holm
 from kinbench.runs.folder import write_table
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "a|b", "[red]", "50%_x", r"\input{x} $y$ *z* é"]

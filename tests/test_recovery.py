@@ -13,7 +13,7 @@ import pytest
 
 import kinbench
 from helpers import COMMAND, write_kinrace
-from kinbench.training import checkpoints
+from kinbench.engine import checkpoints
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and forkserver")
 # Two stages, augmentation, a frozen stem and Adam's state: all that resuming must restore.

@@ -13,13 +13,13 @@ import kinbench
 from helpers import TINY, cli, plugin, write_image, write_kinrace, write_teamcnu
 from kinbench import KinbenchError, registry
 from kinbench.backbones.catalogue import find_backbone
-from kinbench.dataset import Dataset
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces, Scorer
-from kinbench.samplers import TrainingSet
-from kinbench.training.setup import build, configure, load_method, training_info
-from kinbench.training.step import Stepper
-from kinbench.training.trainer import Plan, Trainer
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine.device import Device
+from kinbench.engine.methods import build, configure, load_method, training_info
+from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.step import Stepper
+from kinbench.engine.trainer import Plan, Trainer
+from kinbench.runs.dataset import Dataset
 from reference_networks import arcface
 
 TRAINED = [name for name in registry.built_in("method") if name != "cosine"]
@@ -257,7 +257,7 @@ def test_from_tells_apart_two_selections_of_one_checkpoint(run, root):
 def test_an_ensemble_averages_models_that_hold_out_families(run):
     [result] = run("ustc-nelslip", settings={"steps": 2, "ensemble": 3, "loss": "focal"})
     members = [
-        kinbench.training.checkpoints.describe(file)
+        kinbench.engine.checkpoints.describe(file)
         for file in sorted(result.folder.glob("checkpoint-member*"))
     ]
     assert [member["training"]["families"] for member in members] == [8, 8, 8]

@@ -16,7 +16,7 @@ from kinbench.stats.angles import angles_of
 from kinbench.stats.cells import cell_of
 from kinbench.stats.clusters import Clusters
 from kinbench.stats.noise_floor import FairMethod
-from kinbench.stats.ranking import sample_std
+from kinbench.stats.roc import sample_std
 from simulation import TRUTH, simulate, sizes_with
 
 UNEVEN_SIZES = np.ceil(np.random.RandomState(0).lognormal(2.5, 1.1, 300)).astype(int)

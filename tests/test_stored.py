@@ -16,10 +16,10 @@ import pytest
 import kinbench
 from helpers import TINY, write_kinrace
 from kinbench import KinbenchError, Result
-from kinbench.board.entry import ENTRY_VERSION, Entry, entry_folders
+from kinbench.engine import checkpoints
+from kinbench.leaderboard.entry import ENTRY_VERSION, Entry, entry_folders
 from kinbench.result import SCHEMA_VERSION
 from kinbench.runs.folder import TABLE_VERSION
-from kinbench.training import checkpoints
 
 STORED = Path(__file__).with_name("stored")
 each_sample = pytest.mark.parametrize("sample", sorted(STORED.glob("*")), ids=lambda p: p.name)

@@ -22,7 +22,7 @@ from helpers import (
     write_teamcnu,
 )
 from kinbench import KinbenchError
-from kinbench.dataset import Dataset
+from kinbench.runs.dataset import Dataset
 from kinbench.stats.retrieval import by_probe
 from kinbench_protocols import kinfacew
 

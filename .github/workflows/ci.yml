@@ -12,10 +12,10 @@ jobs:
   test:
     runs-on: ubuntu-latest
     # Debian, because Ubuntu ships Chromium only as a snap.
-    container: python:3.11-bookworm
+    container: python:3.14-bookworm
     timeout-minutes: 25
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: .ci/run

@@ -12,10 +12,10 @@ from kinbench.data.images import UnreadableImage, mean_colour, read_image
 from kinbench.data.pairs import distinct, side_codes
 from kinbench.data.readers import read_pairs
 from kinbench.data.root import DataRoot
-from kinbench.dataset import KEPT_APART, Dataset, data_root
 from kinbench.errors import KinbenchError
 from kinbench.protocol import Protocol
 from kinbench.result import Control, standing
+from kinbench.runs.dataset import KEPT_APART, Dataset, data_root
 from kinbench.stats.audit import Audit, audit_list, overlap_of
 from kinbench.stats.controls import colour_distances, controls_of
 

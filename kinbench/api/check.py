@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from kinbench.backbones.catalogue import find_backbone
-from kinbench.dataset import Dataset
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine import checkpoints
+from kinbench.engine.device import Device
+from kinbench.engine.methods import build, configure, load_method, training_info
+from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.step import Stepper
+from kinbench.engine.trainer import Plan, Trainer, seed_torch
 from kinbench.errors import BrokenPlugin, KinbenchError, MethodFailed
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces, Scorer
 from kinbench.method import Stage
-from kinbench.samplers import TrainingSet
+from kinbench.runs.dataset import Dataset
 from kinbench.stats.views import looks_reversed
-from kinbench.training import checkpoints
-from kinbench.training.setup import build, configure, load_method, training_info
-from kinbench.training.step import Stepper
-from kinbench.training.trainer import Plan, Trainer, seed_torch
 
 TRAINING_FACES = 1000
 STEPS_ON_ONE_BATCH = 12

@@ -8,11 +8,11 @@ from kinbench.backbones.catalogue import detector_beside
 from kinbench.data.pairs import FAMILIES, distinct
 from kinbench.data.root import blob_id
 from kinbench.data.store import Align
-from kinbench.dataset import Dataset, data_root, load_protocol
 from kinbench.downloads import download
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
 from kinbench.result import standing
+from kinbench.runs.dataset import Dataset, data_root, load_protocol
 from kinbench.runs.options import Options
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from kinbench import registry
 from kinbench.data.store import Align
+from kinbench.engine import distributed
+from kinbench.engine.methods import load_method
 from kinbench.errors import BrokenPlugin, KinbenchError, NotApplicable, unknown_name
-from kinbench.evaluation import ranks
 from kinbench.progress import say
 from kinbench.result import Result
 from kinbench.runs.execute import Failure, execute
@@ -15,7 +16,6 @@ from kinbench.runs.folder import read_scores
 from kinbench.runs.job import Job, Session
 from kinbench.runs.options import Options
 from kinbench.runs.source import SourceRun
-from kinbench.training.setup import load_method
 
 EXECUTORS = ("inline", "local", "slurm")
 
@@ -98,7 +98,7 @@ def run(
             jobs[0].session.faces(training=training)
         tasks = [Task(options, job.reference, job.seed, fold) for job in jobs for fold in folds]
         outcomes = fan_out(tasks, executor, slurm or {}, device)
-    ranks.leave_at_exit()
+    distributed.leave_at_exit()
 
     failures += dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Failure))
     by_folder = {

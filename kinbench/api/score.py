@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,7 @@ from kinbench.runs.folder import (
 from kinbench.runs.options import command_line
 from kinbench.stats.views import looks_reversed, views_of
 
-Scores: TypeAlias = str | Path | pd.DataFrame
+type Scores = str | Path | pd.DataFrame
 
 
 def score(

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kinbench.backbones.packs import DEFAULT_PACK, PACKS, models_in, pack_model
 from kinbench.errors import KinbenchError, unknown_name
 from kinbench.files import file_digest
-from kinbench.packs import DEFAULT_PACK, PACKS, models_in, pack_model
 
 RANDOM = {
     "random:tiny": "a three-block IResNet for 32×32 faces, untrained",

@@ -67,7 +67,7 @@ class _Recipe(NamedTuple):
     """How to make some maps again from tensors that are kept. Without a unit, they are kept."""
 
     unit: Unit | None = None
-    sources: "tuple[_Recipe, ...]" = ()
+    sources: tuple[_Recipe, ...] = ()
 
     def units(self) -> int:
         return 1 + sum(source.units() for source in self.sources) if self.unit else 0

@@ -135,7 +135,7 @@ class Unit:
             )
         return prelu(maps, weights.slopes) if self.activation else maps
 
-    def _convolution(self) -> "winograd.Winograd | _Direct":
+    def _convolution(self) -> winograd.Winograd | _Direct:
         if self.by_winograd:
             return winograd.Winograd(self.conv.weight, self._height)
         return _Direct(self.conv)

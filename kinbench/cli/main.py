@@ -6,7 +6,7 @@ from types import FrameType
 
 import typer
 
-from kinbench.cli import analysis, board, data, plugins, run
+from kinbench.cli import analysis, data, leaderboard, plugins, run
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
 
@@ -22,7 +22,7 @@ app.command("list")(plugins.list_installed)
 app.add_typer(data.app, name="data")
 for command in (
     *(analysis.score, analysis.audit, analysis.compare, plugins.new, plugins.check),
-    *(board.submit, board.verify, board.leaderboard),
+    *(leaderboard.submit, leaderboard.verify, leaderboard.leaderboard),
 ):
     app.command()(command)
 

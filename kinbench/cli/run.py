@@ -126,10 +126,10 @@ def _value(text: str) -> Any:
         return text
 
 
-def _show(results: "list[Result]", protocol: str, equalized_odds: bool) -> None:
-    from kinbench.dataset import load_protocol
+def _show(results: list[Result], protocol: str, equalized_odds: bool) -> None:
     from kinbench.report.summary import overview_table, published_table, result_table
     from kinbench.report.table import print_tables
+    from kinbench.runs.dataset import load_protocol
 
     tables = []
     if len(results) <= RESULTS_SHOWN_IN_FULL or equalized_odds:

@@ -143,7 +143,7 @@ def _read_shelf(shelf: Path) -> dict[str, _Stored | None]:
             index = json.loads(index_file.read_bytes())
             if shard.stat().st_size != index["bytes"]:
                 continue
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue  # Damaged from outside: its faces are made again.
         known |= dict.fromkeys(index["elsewhere"])
         for row, (digest, status, colour) in enumerate(index["faces"]):

@@ -6,12 +6,12 @@ from functools import cache
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from kinbench.data.protocol_file import PublishedTable
 from kinbench.report.details import detail_tables
 from kinbench.report.plots import plots_of
 from kinbench.report.projection import Projection
 from kinbench.report.summary import published_table, result_table
 from kinbench.result import LogLine, Result
-from kinbench.spec import PublishedTable
 
 
 @cache

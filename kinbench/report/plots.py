@@ -14,7 +14,7 @@ from kinbench.report.projection import Projection
 from kinbench.report.summary import marked
 from kinbench.result import VIEWS, Estimate, LogLine, Result
 from kinbench.stats.cells import rows_by
-from kinbench.stats.ranking import Roc
+from kinbench.stats.roc import Roc
 from kinbench.stats.views import decided_pairs
 
 _DET_TICKS = np.array([1, 5, 20, 50, 80, 95])

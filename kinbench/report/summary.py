@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
+from kinbench.data.protocol_file import PublishedTable
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View
-from kinbench.spec import PublishedTable
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.controls import TITLES
 from kinbench.stats.retrieval import RANKS

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from kinbench.engine import distributed
 from kinbench.errors import KinbenchError, MethodFailed
-from kinbench.evaluation import ranks
 from kinbench.files import write_text
 from kinbench.progress import say
 from kinbench.result import Result
@@ -28,11 +28,11 @@ class Failure:
 
 
 def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
-    done = ranks.from_leader(lambda: is_finished(job))
+    done = distributed.from_leader(lambda: is_finished(job))
     if not done:
         # Unreadable images are no method's fault, and stop the whole command.
         job.session.faces(training=job.trains)
-    if ranks.rank() == 0:
+    if distributed.rank() == 0:
         say(
             f"{job.name}, seed {job.seed}: "
             f"{'finished already in' if done else 'writing to'} {job.folder}"
@@ -40,9 +40,9 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
     try:
         for fold in () if done else folds:
             run_fold(job, fold)
-        return ranks.from_leader(lambda: finish(job))
+        return distributed.from_leader(lambda: finish(job))
     except Exception as error:
-        if ranks.world_size() > 1:
+        if distributed.world_size() > 1:
             raise  # The other processes may be waiting on this one.
         return Failure(job.name, explain(job, error), isinstance(error, KinbenchError))
 

@@ -56,7 +56,7 @@ def fan_out(
         else:
             _run_locally(tasks, logs, device, jobs)
         return [_outcome(task, job) for task, job in zip(tasks, jobs, strict=True)]
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         for job in jobs:
             job.cancel(check=False)
         raise

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine import checkpoints, distributed, selection
+from kinbench.engine.methods import build, training_info
+from kinbench.engine.scoring import Scored, Scorer
+from kinbench.engine.trainer import Plan, Trainer
 from kinbench.errors import KinbenchError
-from kinbench.evaluation import ranks
-from kinbench.evaluation.scoring import Scored, Scorer
 from kinbench.files import discard_partial, write_text
 from kinbench.method import TrainingInfo
 from kinbench.protocol import family_folds
@@ -18,12 +21,8 @@ from kinbench.result import Angles, LogLine, Record
 from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, write_table
 from kinbench.runs.job import Job
 from kinbench.runs.source import seen_in
-from kinbench.samplers import TrainingSet
 from kinbench.stats.angles import angles_of, kin_faces
 from kinbench.stats.controls import colour_distances
-from kinbench.training import checkpoints, selection
-from kinbench.training.setup import build, training_info
-from kinbench.training.trainer import Plan, Trainer
 
 
 class FoldOutcome(Record):
@@ -53,7 +52,7 @@ def run_fold(job: Job, fold: int) -> None:
             discard_partial(work_file(job, fold, ""))
             return not (fold_done(job, fold) or (job.folder / RESULT).exists())
 
-        if not ranks.from_leader(still_to_do):
+        if not distributed.from_leader(still_to_do):
             return
         if job.session.source is None:
             for member in range(job.method.ensemble_size(job.config)):
@@ -73,7 +72,7 @@ def _scorer(job: Job, info: TrainingInfo, member: int) -> Scorer:
 
 def _train(job: Job, fold: int, member: int) -> None:
     files = {rule: job.checkpoint(rule, fold, member) for rule in job.selections}
-    if ranks.from_leader(lambda: all(file.exists() for file in files.values())):
+    if distributed.from_leader(lambda: all(file.exists() for file in files.values())):
         return
     dataset, options = job.session.dataset, job.session.options
     split, members = dataset.splits[fold], job.method.ensemble_size(job.config)
@@ -130,7 +129,7 @@ def _train(job: Job, fold: int, member: int) -> None:
             staged.replace(file)
         resume_file.unlink(missing_ok=True)
 
-    ranks.from_leader(save)
+    distributed.from_leader(save)
 
 
 def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
@@ -166,7 +165,7 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         )
         write_text(work_file(job, fold, f"{rule}.json"), outcome.model_dump_json())
 
-    ranks.from_leader(save)
+    distributed.from_leader(save)
 
 
 @torch.no_grad()

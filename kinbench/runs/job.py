@@ -8,20 +8,20 @@ from pydantic import BaseModel
 
 from kinbench import registry
 from kinbench.backbones.catalogue import BackboneSource, detector_beside, find_backbone
+from kinbench.backbones.packs import PACKS, pack_model
 from kinbench.data.pairs import distinct
-from kinbench.dataset import Dataset
+from kinbench.engine import distributed
+from kinbench.engine.device import Device
+from kinbench.engine.methods import configure, load_method
+from kinbench.engine.scoring import DeviceFaces
 from kinbench.errors import NotApplicable
-from kinbench.evaluation import ranks
-from kinbench.evaluation.device import Device
-from kinbench.evaluation.scoring import DeviceFaces
 from kinbench.files import digest_of, file_digest, slug
 from kinbench.method import Method
-from kinbench.packs import PACKS, pack_model
 from kinbench.result import ListRecord, Provenance
+from kinbench.runs.dataset import Dataset
 from kinbench.runs.folder import versions
 from kinbench.runs.options import Options, command_line, setting_words
 from kinbench.runs.source import SourceRun
-from kinbench.training.setup import configure, load_method
 
 
 class Session:
@@ -30,7 +30,7 @@ class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.device = Device.choose(options.device, options.precision)
-        ranks.join(self.device.where)
+        distributed.join(self.device.where)
         self.source = SourceRun(options.from_run) if options.from_run else None
         self.dataset = Dataset.open(options.protocol, options.data, options.drop_missing)
         self.protocol_digest = registry.source_digest(type(self.dataset.protocol))
@@ -81,7 +81,7 @@ class Job:
     method_digest: str
 
     @classmethod
-    def plan(cls, session: Session, reference: str, seed: int) -> "Job":
+    def plan(cls, session: Session, reference: str, seed: int) -> Job:
         name, method = load_method(reference)
         options, source = session.options, session.source
         config = configure(
@@ -157,7 +157,7 @@ class Job:
                     session.device.where.type,
                     session.device.precision,
                     options.compile,
-                    ranks.world_size(),
+                    distributed.world_size(),
                 ),
                 session.source and session.source.digest,
                 versions("torch")["torch"],
@@ -233,7 +233,7 @@ class Job:
             seed=self.seed,
             device=session.device.where.type,
             precision=session.device.precision,
-            processes=ranks.world_size(),
+            processes=distributed.world_size(),
             key=self.key,
         )
 

@@ -7,11 +7,11 @@ import pandas as pd
 from kinbench.backbones.catalogue import BackboneSource
 from kinbench.data.flaws import leak
 from kinbench.data.pairs import FAMILIES, distinct
-from kinbench.dataset import Dataset
+from kinbench.engine import checkpoints
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of, file_digest
+from kinbench.runs.dataset import Dataset
 from kinbench.runs.folder import read_result
-from kinbench.training import checkpoints
 
 
 def seen_in(tables: list[pd.DataFrame], dataset: Dataset) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ from scipy.special import comb, stdtrit
 from kinbench.result import Angles, AngleStd, Estimate
 from kinbench.stats.cells import rows_by
 from kinbench.stats.clusters import undefined
-from kinbench.stats.ranking import sample_std
+from kinbench.stats.roc import sample_std
 
 FAMILIES_DRAWN = 20
 MAX_FAMILIES = 2000

@@ -9,7 +9,7 @@ import pandas as pd
 from kinbench.data.pairs import FAMILIES, side_codes
 from kinbench.result import Cell, Estimate
 from kinbench.stats.clusters import ENOUGH_FAMILIES, Clusters, undefined
-from kinbench.stats.ranking import Roc
+from kinbench.stats.roc import Roc
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Outcomes:
     score: np.ndarray | None
 
     @classmethod
-    def of(cls, decided: pd.DataFrame) -> "Outcomes":
+    def of(cls, decided: pd.DataFrame) -> Outcomes:
         score = decided["margin"].to_numpy() if "margin" in decided else None
         return cls(clusters_of(decided), decided["wrong"].to_numpy(), score)
 
-    def take(self, rows: np.ndarray) -> "Outcomes":
+    def take(self, rows: np.ndarray) -> Outcomes:
         return Outcomes(
             self.clusters.take(rows),
             self.wrong[rows],

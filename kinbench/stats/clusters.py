@@ -35,7 +35,7 @@ class Clusters:
         self.first, self.second = codes[: len(label)], codes[len(label) :]
         self.across = np.flatnonzero(self.first != self.second)
 
-    def take(self, rows: np.ndarray) -> "Clusters":
+    def take(self, rows: np.ndarray) -> Clusters:
         return Clusters(self.label[rows], self.first[rows], self.second[rows])
 
     @cached_property

@@ -7,7 +7,7 @@ from kinbench.errors import KinbenchError
 from kinbench.result import VIEWS, Estimate, Record
 from kinbench.stats.cells import auc_influence, clusters_of, rows_by
 from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
-from kinbench.stats.ranking import Roc
+from kinbench.stats.roc import Roc
 from kinbench.stats.views import decided_pairs
 
 _PAIR = ["fold", "first", "companions", "second", "label"]

@@ -10,7 +10,7 @@ from kinbench.data.pairs import links_of
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
-from kinbench.stats.ranking import Roc
+from kinbench.stats.roc import Roc
 
 TITLES = {
     "same_group": "same group",

@@ -15,7 +15,7 @@ class _GivenScores(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def fit(self, scores: np.ndarray, labels: np.ndarray) -> "_GivenScores":
+    def fit(self, scores: np.ndarray, labels: np.ndarray) -> _GivenScores:
         return self
 
     def predict(self, scores: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ from kinbench.stats.cells import Outcomes, cell_of, rows_by
 from kinbench.stats.controls import controls_of
 from kinbench.stats.fairness import TOO_FEW_GROUPS, fairness_of, std_estimate
 from kinbench.stats.noise_floor import FairMethod
-from kinbench.stats.ranking import Roc
 from kinbench.stats.retrieval import retrieval_of
+from kinbench.stats.roc import Roc
 
 
 class Fold(NamedTuple):

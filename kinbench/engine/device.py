@@ -21,7 +21,7 @@ class Device:
     dtype: torch.dtype
 
     @classmethod
-    def choose(cls, name: str = "auto", precision: str = "auto") -> "Device":
+    def choose(cls, name: str = "auto", precision: str = "auto") -> Device:
         where = _find(name)
         half = precision == "bfloat16" or (precision == "auto" and _fast_at_bfloat16(where))
         return cls(where, torch.bfloat16 if half else torch.float32)

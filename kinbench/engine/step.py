@@ -10,9 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kinbench.backbones.backbone import Trunk
 from kinbench.backbones.fused import through
+from kinbench.engine import distributed
+from kinbench.engine.scoring import Scorer
 from kinbench.errors import MethodFailed
-from kinbench.evaluation import ranks
-from kinbench.evaluation.scoring import Scorer
 from kinbench.method import Batch, Method, Stage
 
 
@@ -58,9 +58,9 @@ class Stepper:
                 trained, mode="reduce-overhead" if self._graphs else None, dynamic=False
             )
         whole = scorer.after_stem(rest)
-        self._trunk: Trunk = lambda faces: ranks.shared_rows(whole, faces)
+        self._trunk: Trunk = lambda faces: distributed.shared_rows(whole, faces)
         self._loss: nn.Module = _Loss(self.method, stage)
-        if ranks.world_size() > 1:
+        if distributed.world_size() > 1:
             self._loss = DistributedDataParallel(self._loss, find_unused_parameters=True)
         self.enter_training_mode()
 

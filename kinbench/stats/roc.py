@@ -15,7 +15,7 @@ class Roc(NamedTuple):
     level: np.ndarray
 
     @classmethod
-    def of(cls, label: np.ndarray, score: np.ndarray) -> "Roc":
+    def of(cls, label: np.ndarray, score: np.ndarray) -> Roc:
         """Needs both labels. The curve starts at (0, 0), above every score."""
         negated, level = np.unique(-score, return_inverse=True)
         level += 1

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from kinbench import registry
+from kinbench.backbones.packs import pack_model
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
 from kinbench.data.pairs import COMPANIONS, FACES, distinct, links_of, structure_digest
@@ -17,7 +18,6 @@ from kinbench.data.root import IMAGE_SUFFIXES, DataRoot
 from kinbench.data.store import Align, Faces, content_digest, load_faces
 from kinbench.errors import KinbenchError, examples
 from kinbench.files import digest_of
-from kinbench.packs import pack_model
 from kinbench.progress import say
 from kinbench.protocol import FileProtocol, Protocol, Split
 
@@ -60,7 +60,7 @@ class Dataset:
     dropped_pairs: int = 0
 
     @classmethod
-    def from_lists(cls, reference: str, data: str | Path | None) -> "Dataset":
+    def from_lists(cls, reference: str, data: str | Path | None) -> Dataset:
         """Read the lists and nothing else: no image is opened and no flaw is refused."""
         name, protocol = load_protocol(reference)
         root = data_root(protocol, data)
@@ -70,10 +70,10 @@ class Dataset:
         return cls(name, protocol, root, splits, protocol.is_official(root))
 
     @classmethod
-    def open(cls, reference: str, data: str | Path | None, drop_missing: bool = False) -> "Dataset":
+    def open(cls, reference: str, data: str | Path | None, drop_missing: bool = False) -> Dataset:
         return cls.from_lists(reference, data).checked(drop_missing)
 
-    def checked(self, drop_missing: bool = False) -> "Dataset":
+    def checked(self, drop_missing: bool = False) -> Dataset:
         """Fit to run on, or else refused."""
         dataset = self
         dataset.refuse_flaws()
@@ -200,7 +200,7 @@ class Dataset:
                     f"The {role} pairs need both kin and non-kin pairs, from two families or more."
                 )
 
-    def _without(self, missing: set[str]) -> "Dataset":
+    def _without(self, missing: set[str]) -> Dataset:
         splits = [
             Split(
                 **{

@@ -7,15 +7,20 @@ from typing import NamedTuple
 import pandas as pd
 
 from kinbench import registry
-from kinbench.board.entry import Entry, entry_folders, write_entry
-from kinbench.board.ranking import Ranking, rankings_of
-from kinbench.board.tables import flat_rows, paper_shaped_tables, ranking_table, tables_from_papers
-from kinbench.board.verification import check_against, check_alone
-from kinbench.dataset import Dataset
 from kinbench.errors import KinbenchError, unknown_name
 from kinbench.files import write_text
+from kinbench.leaderboard.entry import Entry, entry_folders, write_entry
+from kinbench.leaderboard.ranking import Ranking, rankings_of
+from kinbench.leaderboard.tables import (
+    flat_rows,
+    paper_shaped_tables,
+    ranking_table,
+    tables_from_papers,
+)
+from kinbench.leaderboard.verification import check_against, check_alone
 from kinbench.report.table import Table, as_csv, as_latex, as_markdown, as_text
 from kinbench.result import Result
+from kinbench.runs.dataset import Dataset
 from kinbench.runs.folder import read_result, read_scores
 
 _WRITERS = {"table": as_text, "markdown": as_markdown, "latex": as_latex}
@@ -89,7 +94,7 @@ def leaderboard(
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
     if format == "html":
-        from kinbench.board.site import write_site
+        from kinbench.leaderboard.site import write_site
 
         return write_site(_rankings_in(folder), Path(out or "site").expanduser())
     text = (

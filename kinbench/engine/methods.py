@@ -9,13 +9,13 @@ from pydantic import BaseModel, ValidationError
 from kinbench import registry
 from kinbench.backbones.catalogue import BackboneSource
 from kinbench.backbones.loading import load_backbone
+from kinbench.data.samplers import TrainingSet
+from kinbench.engine.device import Device
+from kinbench.engine.selection import RULES
+from kinbench.engine.trainer import seed_torch
 from kinbench.errors import BrokenPlugin, invalid
-from kinbench.evaluation.device import Device
 from kinbench.method import Config, Method, TrainingInfo
 from kinbench.result import About
-from kinbench.samplers import TrainingSet
-from kinbench.training.selection import RULES
-from kinbench.training.trainer import seed_torch
 
 
 def load_method(reference: str) -> tuple[str, type[Method]]:

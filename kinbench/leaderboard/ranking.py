@@ -9,12 +9,12 @@ from statistics import fmean
 import numpy as np
 from scipy.special import stdtr
 
-from kinbench.board.entry import CELL_COLUMNS, Entry, conditions, pairs_from
 from kinbench.errors import KinbenchError
+from kinbench.leaderboard.entry import CELL_COLUMNS, Entry, conditions, pairs_from
 from kinbench.result import VIEWS, Result, View
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import ENOUGH_FAMILIES
-from kinbench.stats.ranking import sample_std
+from kinbench.stats.roc import sample_std
 from kinbench.stats.views import describe
 
 SIGNIFICANCE = 0.05

@@ -14,9 +14,9 @@ from kinbench.backbones.backbone import Trunk
 from kinbench.backbones.frozen import FrozenStem, for_inference
 from kinbench.data.pairs import links_of, side_codes
 from kinbench.data.store import Faces
+from kinbench.engine import distributed
+from kinbench.engine.device import Device
 from kinbench.errors import MethodFailed
-from kinbench.evaluation import ranks
-from kinbench.evaluation.device import Device
 from kinbench.method import Method
 from kinbench.progress import progress
 
@@ -85,8 +85,8 @@ class Scorer:
 
         encodings, done = torch.empty(0), 0
         with self._inference(), device.autocast(), progress("Encoding", len(numbers)) as advance:
-            for part in torch.from_numpy(numbers).split(batch * ranks.world_size()):
-                rows = ranks.shared_rows(encode_part, part)
+            for part in torch.from_numpy(numbers).split(batch * distributed.world_size()):
+                rows = distributed.shared_rows(encode_part, part)
                 if not done:
                     encodings = rows.new_empty(len(numbers), *rows.shape[1:])
                 encodings[done : done + len(rows)] = rows
@@ -94,7 +94,7 @@ class Scorer:
                 advance(len(rows))
         return encodings
 
-    def score(self, pairs: pd.DataFrame) -> "Scored":
+    def score(self, pairs: pd.DataFrame) -> Scored:
         """A row with companions gets the mean score of the faces on its first side."""
         links = links_of(pairs)
         # Sorted by content, the faces and pairs reach the method in no list's order.

@@ -29,7 +29,7 @@ class TrainingSet:
     group: np.ndarray
 
     @classmethod
-    def of(cls, pairs: pd.DataFrame) -> "TrainingSet":
+    def of(cls, pairs: pd.DataFrame) -> TrainingSet:
         kin = pairs[pairs["label"]]
         first, second, names = side_codes(kin)
 

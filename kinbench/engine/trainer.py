@@ -11,18 +11,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from kinbench.data.samplers import Draw, TrainingSet
+from kinbench.engine import checkpoints, distributed, selection
+from kinbench.engine.checkpoints import Weights
+from kinbench.engine.interrupts import deferred_interrupts
+from kinbench.engine.scoring import Scorer
+from kinbench.engine.step import Stepper, train_only
 from kinbench.errors import MethodFailed
-from kinbench.evaluation import ranks
-from kinbench.evaluation.scoring import Scorer
 from kinbench.method import Batch, Fit, Labels, Stage
 from kinbench.progress import progress
 from kinbench.result import LogLine
-from kinbench.samplers import Draw, TrainingSet
-from kinbench.stats.ranking import validation_summary
-from kinbench.training import checkpoints, selection
-from kinbench.training.checkpoints import Weights
-from kinbench.training.interrupts import deferred_interrupts
-from kinbench.training.step import Stepper, train_only
+from kinbench.stats.roc import validation_summary
 
 QUICK_VALIDATIONS = 4
 STEPS_BETWEEN_LOSS_CHECKS = 100
@@ -210,7 +209,7 @@ class Trainer:
     def _validate(self, *, timed: bool = True) -> None:
         self._read_losses()
         self._count_time()
-        ranks.share_buffers(self.method)
+        distributed.share_buffers(self.method)
         auc, accuracy, group_std = validation_summary(
             self.select, self.scorer.score(self.select).scores
         )
@@ -242,7 +241,7 @@ class Trainer:
     def _save(self, stage: Stage) -> None:
         self._read_losses()
         self._count_time()
-        if self.plan.resume_file and ranks.rank() == 0:
+        if self.plan.resume_file and distributed.rank() == 0:
             tensors, numbers = checkpoints.optimizer_state(stage.optimizer)
             sections = {"model": checkpoints.snapshot(self.method), "optimizer": tensors}
             for rule, weights in self.best.items():

@@ -4,12 +4,10 @@ import atexit
 import os
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
-
-T = TypeVar("T")
 
 
 def join(device: torch.device) -> None:
@@ -42,7 +40,7 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
-def from_leader(make: Callable[[], T]) -> T:
+def from_leader[T](make: Callable[[], T]) -> T:
     """Call `make` in the first process, and give every process its value or its error."""
     if world_size() == 1:
         return make()

@@ -5,9 +5,8 @@ from functools import partial
 from itertools import groupby
 
 from kinbench import registry
-from kinbench.board.ranking import Ranking, Row
-from kinbench.dataset import load_protocol
 from kinbench.errors import KinbenchError
+from kinbench.leaderboard.ranking import Ranking, Row
 from kinbench.report.summary import (
     NONE,
     SEARCH,
@@ -20,6 +19,7 @@ from kinbench.report.summary import (
 )
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Result
+from kinbench.runs.dataset import load_protocol
 from kinbench.stats.controls import TITLES
 from kinbench.stats.retrieval import RANKS
 

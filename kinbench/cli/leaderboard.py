@@ -52,7 +52,7 @@ def leaderboard(
 ) -> None:
     """Build the leaderboard from its entries."""
     if format == "table" and out is None:
-        from kinbench.api.board import tables_in
+        from kinbench.api.leaderboard import tables_in
         from kinbench.report.table import print_tables
 
         print_tables(tables_in(folder))

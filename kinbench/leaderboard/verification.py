@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-from kinbench.board.entry import Entry, counts_of, pairs_from
-from kinbench.dataset import Dataset
 from kinbench.errors import KinbenchError, examples
+from kinbench.leaderboard.entry import Entry, counts_of, pairs_from
 from kinbench.result import VIEWS
-from kinbench.stats.ranking import Roc
+from kinbench.runs.dataset import Dataset
+from kinbench.stats.roc import Roc
 from kinbench.stats.views import decided_pairs, describe, folds_of, views_of
 
 _NEED_SCORES = ("auc", "tar_at_far_1", "tar_at_far_10")

@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from kinbench.board.ranking import Ranking, Row
-from kinbench.board.tables import paper_shaped_tables, ranking_table, tables_from_papers, title_of
 from kinbench.files import digest_of, slug, write_text
+from kinbench.leaderboard.ranking import Ranking, Row
+from kinbench.leaderboard.tables import (
+    paper_shaped_tables,
+    ranking_table,
+    tables_from_papers,
+    title_of,
+)
 from kinbench.report.details import detail_tables
 from kinbench.report.figures import figure, series
 from kinbench.report.html import templates

@@ -39,7 +39,7 @@ class Entry:
     result: Result
 
     @classmethod
-    def read(cls, folder: Path) -> "Entry":
+    def read(cls, folder: Path) -> Entry:
         stored = read_record(Stored, folder / ENTRY, ENTRY_VERSION)
         fields = json.loads((folder / ENTRY).read_bytes())
         if fields.pop("checksum", None) != digest_of(fields):

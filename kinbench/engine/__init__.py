@@ -1,0 +1,1 @@
+"""Trains methods and scores pairs, on one device or several."""

@@ -1,1 +1,0 @@
-"""Encodes each face once and scores pairs by index."""

@@ -1,1 +1,0 @@
-"""The one trainer, and the samplers that methods choose from."""
