@@ -17,8 +17,9 @@ from kinbench.data.controlled import controlled_pairs
 from kinbench.data.pairs import distinct
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import build, training_info
-from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.scoring import Scorer
 from kinbench.runs.dataset import Dataset
 from kinbench.stats.roc import Roc
 from kinbench_baselines.heritable import Heritable, HeritableLite

@@ -13,8 +13,9 @@ from kinbench.data.pairs import distinct
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import selection
 from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import build, configure, load_method, training_info
-from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.scoring import Scorer
 from kinbench.engine.trainer import Plan, Trainer
 from kinbench.runs.dataset import Dataset
 

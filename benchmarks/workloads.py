@@ -10,10 +10,11 @@ from PIL import Image
 
 import kinbench
 from kinbench.backbones.catalogue import find_backbone
-from kinbench.data.store import content_digest, load_faces
+from kinbench.data.store import image_id, load_faces
 from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import build, configure, load_method
-from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.scoring import Scorer
 
 RFIW_FACES, RFIW_PAIRS = 5226, 39_743
 # The default, and float32 where that is another.
@@ -44,7 +45,7 @@ def pairs_over(files, count):
 
 
 def stored(files, device):
-    digests = {file: content_digest(file) for file in files}
+    digests = {file: image_id(file) for file in files}
     named = dict(zip(files, files, strict=True))
     return DeviceFaces(
         load_faces(named, digests, size=112, align="never", find_detector=None), device

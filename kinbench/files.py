@@ -44,9 +44,13 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="\n")
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def file_digest(path: str | Path) -> str:
+    """The SHA-256 of a file. On small images this is quicker than hashlib.file_digest."""
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        while block := file.read(2**16):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def digest_of(value: object) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
 from kinbench.backbones.packs import DEFAULT_PACK
 from kinbench.data.controlled import with_non_kin
+from kinbench.data.pairs import deal_families
 from kinbench.data.protocol_file import PAIR_ROLES, Spec
 from kinbench.data.root import DataRoot
 from kinbench.errors import KinbenchError, unknown_name
@@ -117,12 +117,9 @@ class Protocol:
 
 def family_folds(kin: pd.DataFrame, folds: int = FOLDS) -> list[pd.DataFrame]:
     """Deal whole families into folds, group by group."""
-    families = kin.sort_values(["group", "first_family"])["first_family"].unique()
-    if len(families) < 2 * folds:
-        raise KinbenchError(
-            f"{folds} folds need {2 * folds} families; the list has {len(families)}."
-        )
-    fold = kin["first_family"].map(pd.Series(np.arange(len(families)) % folds, families))
+    if (families := kin["first_family"].nunique()) < 2 * folds:
+        raise KinbenchError(f"{folds} folds need {2 * folds} families; the list has {families}.")
+    fold = deal_families(kin, folds)
     return [kin[fold == number] for number in range(folds)]
 
 

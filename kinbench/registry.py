@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+from kinbench import plugin_source
 from kinbench.errors import BrokenPlugin, KinbenchError, unknown_name
-from kinbench.files import digest_of, file_digest
+from kinbench.files import digest_of
 
 Kind = Literal["method", "protocol"]
 
@@ -55,6 +56,7 @@ def load[T](kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
         if file:
             name, found = class_name, _from_file(Path(file).expanduser(), class_name)
         else:
+            plugin_source.forget_stale()
             name, found = reference, _only(kind, entries[reference]).load()
     except KinbenchError:
         raise
@@ -64,38 +66,8 @@ def load[T](kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
         ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise BrokenPlugin(f"The {kind} '{reference}' must subclass kinbench.{base.__name__}.")
+    plugin_source.remember(found)
     return name, found
-
-
-def source_digest(plugin: type) -> str:
-    """A digest of the code behind a class: the packages of it and its bases, kinbench included."""
-    files: set[Path] = set()
-    for base in plugin.__mro__:
-        package = base.__module__.partition(".")[0]
-        if package != "torch" and package not in sys.stdlib_module_names:
-            files |= _source_files(sys.modules[package])
-    return digest_of(sorted(file_digest(file) for file in files))
-
-
-def _source_files(module: ModuleType) -> set[Path]:
-    if hasattr(module, "__path__"):
-        return {file for folder in module.__path__ for file in Path(folder).rglob("*.py")}
-    return _with_neighbours(Path(module.__file__ or ""), set())
-
-
-def _with_neighbours(file: Path, found: set[Path]) -> set[Path]:
-    """A lone file, and whatever it imports from its own folder."""
-    found.add(file)
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
-            modules = [alias.name for alias in node.names]
-        else:
-            modules = [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-        for stem in (file.parent / module.partition(".")[0] for module in modules):
-            found.update(stem.rglob("*.py"))
-            if (neighbour := stem.with_suffix(".py")).exists() and neighbour not in found:
-                _with_neighbours(neighbour, found)
-    return found
 
 
 def _entries(kind: Kind) -> dict[str, list[EntryPoint]]:
@@ -138,10 +110,8 @@ def _from_file(file: Path, class_name: str) -> Any:
     module = ModuleType(f"kinbench_file_{digest_of(str(file))[:12]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    # Compiled afresh: cached bytecode misses an edit of equal length within the same second.
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    plugin_source.import_from(file.parent)
+    exec(plugin_source.compiled(str(file)), vars(module))
     classes = {name: value for name, value in vars(module).items() if isinstance(value, type)}
     if class_name not in classes:
         raise unknown_name(f"class in {file.name}", class_name, classes)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from kinbench.errors import KinbenchError, invalid
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 MAX_JSON_BYTES = 32 * 2**20
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 ViewName = Literal["published", "controlled"]
@@ -218,6 +218,8 @@ class Provenance(Record):
     precision: str | None = None
     processes: int = 1
     key: str | None = None
+    # The whole RunSpec. Results of version 1, and those of `kinbench score`, have none.
+    spec: dict[str, Any] | None = None
 
 
 class Result(Record):

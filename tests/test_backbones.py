@@ -7,14 +7,14 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from kinbench.backbones.frozen import FrozenStem, for_inference
+from kinbench.backbones.prelu import PReLU
 from onnx import helper, numpy_helper
 from safetensors.torch import save_file
 
 import reference_networks as reference
 from kinbench import KinbenchError, load_backbone
-from kinbench.backbones.frozen import FrozenStem, for_inference
 from kinbench.backbones.layers import DepthwiseConv
-from kinbench.backbones.prelu import PReLU
 
 
 @pytest.fixture

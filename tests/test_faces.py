@@ -64,7 +64,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
 
 def load(folder, align="auto", detector=None):
     files = {file.name: str(file) for file in folder.glob("*.png")}
-    digests = {name: store.content_digest(file) for name, file in files.items()}
+    digests = {name: store.image_id(file) for name, file in files.items()}
     return store.load_faces(files, digests, size=112, align=align, find_detector=lambda: detector)
 
 

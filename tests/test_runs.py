@@ -15,8 +15,9 @@ from kinbench import KinbenchError, registry
 from kinbench.backbones.catalogue import find_backbone
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import build, configure, load_method, training_info
-from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.scoring import Scorer
 from kinbench.engine.step import Stepper
 from kinbench.engine.trainer import Plan, Trainer
 from kinbench.runs.dataset import Dataset

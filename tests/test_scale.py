@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from kinbench.runs.fan_out import _submit_array
 
 import kinbench
 from helpers import TINY, plugin, write_kinrace
 from kinbench import KinbenchError
-from kinbench.runs.fan_out import _submit_array
 
 RECORDING = """\
 def loss(self, batch):

@@ -1,12 +1,12 @@
 """kinbench's own method. docs/heritable.md has the derivation and the ablation."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, cast
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional
 
 import kinbench
 from kinbench import About, Backbone, Fit, Labels, Method, TrainingInfo
@@ -15,6 +15,16 @@ from kinbench_baselines.heritable_map import HeritableMap
 Shrinkage = Annotated[float, Field(gt=0, le=1)]
 POOLED_SIDE = 4
 PAPER = "none; see docs/heritable.md in kinbench"
+
+
+def pooled(maps: Tensor, side: int) -> Tensor:
+    """Adaptive average pooling, which MPS has only where `side` divides the map's size."""
+    for axis in (2, 3):
+        size = maps.shape[axis]
+        bins = [(n * size // side, math.ceil((n + 1) * size / side)) for n in range(side)]
+        means = [maps.narrow(axis, start, stop - start).mean(axis) for start, stop in bins]
+        maps = torch.stack(means, axis)
+    return maps
 
 
 class Heritable(Method):
@@ -50,7 +60,7 @@ class Heritable(Method):
         if self.config.level is None:
             return [self.backbone(faces).embedding]
         embedding, inner = self.backbone.with_inner_map(faces, self.config.level)
-        return [embedding, functional.adaptive_avg_pool2d(inner.float(), POOLED_SIDE).flatten(1)]
+        return [embedding, pooled(inner.float(), POOLED_SIDE).flatten(1)]
 
     def features(self, faces: Tensor) -> Tensor:
         sides = (faces, faces.flip(3)) if self.config.flip else (faces,)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.images import UnreadableImage, mean_colour, read_image
-from kinbench.data.pairs import distinct, side_codes
+from kinbench.data.pairs import deal_families, distinct, side_codes
 from kinbench.data.readers import read_pairs
 from kinbench.data.root import DataRoot
 from kinbench.errors import KinbenchError
@@ -96,7 +96,7 @@ def audit(
 
 def _halves(pairs: pd.DataFrame) -> Folds:
     """A lone list has no validation pairs, so each half of its families is fitted on the other."""
-    odd = pd.factorize(pairs["first_family"], sort=True)[0] % 2 == 1
+    odd = deal_families(pairs, 2) == 1
     halves = [(pairs[odd], pairs[~odd]), (pairs[~odd], pairs[odd])]
     return halves if all(fit["label"].nunique() == 2 for fit, _ in halves) else [(pairs, pairs)]
 

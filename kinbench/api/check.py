@@ -13,8 +13,9 @@ from kinbench.backbones.catalogue import find_backbone
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints
 from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import build, configure, load_method, training_info
-from kinbench.engine.scoring import DeviceFaces, Scorer
+from kinbench.engine.scoring import Scorer
 from kinbench.engine.step import Stepper
 from kinbench.engine.trainer import Plan, Trainer, seed_torch
 from kinbench.errors import BrokenPlugin, KinbenchError, MethodFailed
@@ -134,8 +135,8 @@ class _Subject:
         trainer = self._trainer()
         for number, stage in enumerate(trainer.stages, 1):
             if isinstance(stage, Stage):
-                batch = trainer.batch(
-                    next(stage.sampler.draws(self.training, np.random.default_rng(0)))
+                batch = next(
+                    trainer.batches(stage.sampler.draws(self.training, np.random.default_rng(0)))
                 )
                 stepper, losses = Stepper(trainer.scorer, stage), []
                 for _ in range(STEPS_ON_ONE_BATCH):

@@ -13,7 +13,7 @@ from kinbench.errors import KinbenchError
 from kinbench.progress import say
 from kinbench.result import standing
 from kinbench.runs.dataset import Dataset, data_root, load_protocol
-from kinbench.runs.options import Options
+from kinbench.runs.spec import RunOptions
 
 
 @dataclass
@@ -88,7 +88,7 @@ def prepare(
     drop_missing: bool = False,
 ) -> dict[str, int]:
     """Fill the face store as a run would, and count how the faces were made."""
-    options = Options(protocol=str(protocol), align=align)
+    options = RunOptions.checked({"protocol": protocol, "align": align})
     dataset = Dataset.open(options.protocol, data, drop_missing)
     detector = detector or detector_beside(str(backbone or dataset.protocol.default_backbone))
     return dataset.faces(dataset.names, align=align, detector=str(detector)).counts()

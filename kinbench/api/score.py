@@ -12,18 +12,10 @@ from kinbench.data.pairs import FACES, pair_table, structure_digest, with_number
 from kinbench.data.readers import read_pairs
 from kinbench.data.root import blob_id
 from kinbench.errors import KinbenchError
-from kinbench.files import digest_of, write_text
+from kinbench.files import digest_of
 from kinbench.result import ListRecord, Provenance, Result
-from kinbench.runs.folder import (
-    REPORT,
-    RESULT,
-    SCORE_COLUMNS,
-    SCORES,
-    locked,
-    versions,
-    write_table,
-)
-from kinbench.runs.options import command_line
+from kinbench.runs.command import command_line
+from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, versions, write_run
 from kinbench.stats.views import looks_reversed, views_of
 
 type Scores = str | Path | pd.DataFrame
@@ -135,14 +127,10 @@ def _refuse_flaws(validation: pd.DataFrame, test: pd.DataFrame, distances: bool)
 
 
 def _save(result: Result, scores: pd.DataFrame, folder: Path) -> Result:
-    from kinbench.report.html import report_page
-
     scores = scores.astype(dict.fromkeys(FACES, "str"))
     with locked(folder, "result"):
         if not (folder / RESULT).exists():
-            write_table(folder / SCORES, scores.assign(colour_distance=np.nan)[SCORE_COLUMNS])
-            write_text(folder / REPORT, report_page(result, scores))
-            write_text(folder / RESULT, result.stored_json())
+            write_run(folder, result, scores.assign(colour_distance=np.nan))
         elif Result.read(folder).provenance.key != result.provenance.key:
             raise KinbenchError(f"{folder} holds another result. Choose another --out.")
     return result.model_copy(update={"folder": folder})

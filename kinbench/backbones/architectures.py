@@ -6,7 +6,6 @@ from torch import nn
 
 from kinbench.backbones.backbone import Backbone
 from kinbench.backbones.layers import Pixels, Residual, SqueezeExcite
-from kinbench.backbones.prelu import PReLU
 
 IRESNET_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 RESNET50_BLOCKS = (3, 4, 6, 3)
@@ -32,7 +31,7 @@ def iresnet(
         return nn.BatchNorm2d(channels, eps)
 
     inputs = widths[0]
-    trunk: list[nn.Module] = [_conv(3, inputs, 3, stem_stride), norm(inputs), PReLU(inputs)]
+    trunk: list[nn.Module] = [_conv(3, inputs, 3, stem_stride), norm(inputs), nn.PReLU(inputs)]
     for width, count in zip(widths, blocks, strict=True):
         for stride in [2] + [1] * (count - 1):
             shortcut: list[nn.Module] = []
@@ -40,7 +39,7 @@ def iresnet(
                 shortcut = [nn.MaxPool2d(1, stride)]
             elif stride > 1:
                 shortcut = [_conv(inputs, width, 1, stride), norm(width)]
-            first_half = [norm(inputs), _conv(inputs, width, 3), norm(width), PReLU(width)]
+            first_half = [norm(inputs), _conv(inputs, width, 3), norm(width), nn.PReLU(width)]
             trunk.append(
                 Residual([*first_half, _conv(width, width, 3, stride), norm(width)], shortcut)
             )

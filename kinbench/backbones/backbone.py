@@ -1,7 +1,6 @@
 """The one shape that every backbone takes."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,10 +8,6 @@ from torch import Tensor, nn
 
 from kinbench.backbones.layers import Pixels, Residual
 from kinbench.errors import KinbenchError
-
-Trunk = Callable[[Tensor], Tensor]
-# Gives the trunk's first so many layers, and the rest.
-Split = Callable[[int], tuple[Trunk, Trunk]]
 
 
 class Features(NamedTuple):
@@ -30,31 +25,30 @@ class Backbone(nn.Module):
         self.trunk = nn.Sequential(pixels, *trunk)
         self.head = nn.Sequential(*head)
         self.input_size = pixels.size
-        self._ways: list[tuple[Trunk | None, Split | None]] = [(None, None)]
-        maps, by_size = torch.zeros(1, 3, pixels.size, pixels.size), {}
+        maps, end_by_size = torch.zeros(1, 3, pixels.size, pixels.size), {}
         with torch.no_grad():
-            for layer in self.eval().trunk:
+            for end, layer in enumerate(self.eval().trunk, 1):
                 maps = layer(maps)
                 if isinstance(layer, Residual):
-                    by_size[maps.shape[-1]] = layer
+                    end_by_size[maps.shape[-1]] = end
             sample = self._features(maps)
-        self._last_block_by_level = [by_size[size] for size in sorted(by_size)]
+        # For each resolution, coarsest first: the number of layers up to its last block's end.
+        self._level_ends = [end_by_size[size] for size in sorted(end_by_size)]
         self.embedding_size: int = sample.embedding.shape[1]
         self.map_shape: tuple[int, ...] = tuple(sample.feature_map.shape[1:])
 
     def forward(self, faces: Tensor) -> Features:
-        equivalent = self._ways[-1][0]
-        return self._features((self.trunk if equivalent is None else equivalent)(faces))
+        return self._features(self.trunk(faces))
 
     def with_inner_map(self, faces: Tensor, level: int) -> tuple[Tensor, Tensor]:
         """The embedding, and the last residual block's output at one resolution, 0 the coarsest."""
-        blocks, split = self._last_block_by_level, self._ways[-1][1]
-        if level >= len(blocks):
-            raise KinbenchError(f"The backbone has the levels 0 to {len(blocks) - 1} only.")
-        cut = list(self.trunk).index(blocks[level]) + 1
-        first, rest = split(cut) if split else (self.trunk[:cut], self.trunk[cut:])
-        inner = first(faces)
-        return self._features(rest(inner)).embedding, inner
+        if level >= len(self._level_ends):
+            raise KinbenchError(
+                f"The backbone has the levels 0 to {len(self._level_ends) - 1} only."
+            )
+        end = self._level_ends[level]
+        inner = self.trunk[:end](faces)
+        return self._features(self.trunk[end:](inner)).embedding, inner
 
     def _features(self, feature_map: Tensor) -> Features:
         # The head is cheap, and rounding the embedding to bfloat16 would blur close scores.
@@ -74,12 +68,3 @@ class Backbone(nn.Module):
         if blocks is not None:
             layers = layers[layers.index(self.last_blocks(blocks)[0]) :] if blocks else []
         return [parameter for layer in (*layers, self.head) for parameter in layer.parameters()]
-
-    @contextmanager
-    def trunk_replaced(self, equivalent: Trunk, split: Split | None = None) -> Iterator[None]:
-        """For the harness: compute the trunk another way, unseen by the method and its weights."""
-        self._ways.append((equivalent, split))
-        try:
-            yield
-        finally:
-            self._ways.pop()

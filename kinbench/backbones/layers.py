@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kinbench.backbones.fused import through
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster on CPUs and CUDA. On MPS, only the default layout is well tried."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 class Pixels(nn.Module):
@@ -25,13 +28,18 @@ class Pixels(nn.Module):
         self.mean: Tensor
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
 
+    def extra_repr(self) -> str:
+        return f"{self.size}, mean={self.mean.flatten().tolist()}, std={self.std}, bgr={self.bgr}"
+
     def forward(self, faces: Tensor) -> Tensor:
         pixels = (faces.flip(1) if self.bgr else faces).to(self.mean.dtype)
         if pixels.shape[-1] != self.size:
             pixels = functional.interpolate(
                 pixels, self.size, mode="bilinear", antialias=pixels.shape[-1] > self.size
             )
-        return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((pixels - self.mean) / self.std).contiguous(
+            memory_format=memory_format(faces.device)
+        )
 
 
 class Residual(nn.Module):
@@ -45,7 +53,7 @@ class Residual(nn.Module):
         return [m for m in self.branch if isinstance(m, nn.Conv2d)][-1].out_channels
 
     def forward(self, maps: Tensor) -> Tensor:
-        return through(self.branch, maps, plus=through(self.shortcut, maps))
+        return self.branch(maps) + self.shortcut(maps)
 
 
 class SqueezeExcite(nn.Module):

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from kinbench.backbones.backbone import Backbone
 from kinbench.backbones.layers import DepthwiseConv, Pixels, Residual
-from kinbench.backbones.prelu import PReLU
 from kinbench.errors import KinbenchError
 
 
@@ -117,7 +116,7 @@ def _conv(settings: dict[str, Any], weight: Tensor, bias: Tensor | None = None) 
 
 
 def _prelu(settings: dict[str, Any], slopes: Tensor) -> nn.Module:
-    return _holding(PReLU(slopes.numel()), weight=slopes.flatten())
+    return _holding(nn.PReLU(slopes.numel()), weight=slopes.flatten())
 
 
 def _linear(settings: dict[str, Any], weight: Tensor, bias: Tensor | None = None) -> nn.Module:
@@ -143,5 +142,5 @@ def _last_map(layers: list[nn.Module]) -> int:
     cut, channels = blocks[-1][0] + 1, blocks[-1][1].channels
     while isinstance(conv := layers[cut], nn.Conv2d) and conv.out_channels >= channels:
         cut, channels = cut + 1, conv.out_channels
-        cut += isinstance(layers[cut], PReLU | nn.ReLU)
+        cut += isinstance(layers[cut], nn.PReLU | nn.ReLU)
     return cut

@@ -13,7 +13,7 @@ app = typer.Typer(
 )
 
 
-@app.command()
+@app.command(cls=options.Command)
 def check(
     protocol: options.AnyProtocol = None, data: options.Data = None, as_json: options.Json = False
 ) -> None:
@@ -34,14 +34,14 @@ def check(
         raise typer.Exit(2)
 
 
-@app.command()
+@app.command(cls=options.Command)
 def lists(protocol: options.Protocol, data: options.Data = None) -> None:
     """Download a protocol's official pair lists. Images come from their owners."""
     for file in kinbench.data.lists(protocol, data):
         print(printable(file))
 
 
-@app.command()
+@app.command(cls=options.Command)
 def prepare(
     protocol: options.Protocol,
     data: options.Data = None,

@@ -7,6 +7,7 @@ from types import FrameType
 import typer
 
 from kinbench.cli import analysis, data, leaderboard, plugins, run
+from kinbench.cli.options import Command
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
 
@@ -17,14 +18,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run.run)
-app.command("list")(plugins.list_installed)
+app.command(cls=Command)(run.run)
+app.command("list", cls=Command)(plugins.list_installed)
 app.add_typer(data.app, name="data")
 for command in (
     *(analysis.score, analysis.audit, analysis.compare, plugins.new, plugins.check),
     *(leaderboard.submit, leaderboard.verify, leaderboard.leaderboard),
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(wanted: bool) -> None:

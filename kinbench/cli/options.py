@@ -1,10 +1,15 @@
 """Options and output that several commands share."""
 
 import json
+from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand, TyperOption
+
+from kinbench.errors import KinbenchError
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Data = Annotated[
@@ -47,6 +52,41 @@ Relations = Annotated[
     list[str] | None,
     Option("--relation", metavar="TAG", help="A further relation tag to accept. Repeatable."),
 ]
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given two values, where typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        collecting = copy(self)
+        collecting.params = [copy(each) for each in self.params]
+        single = [p for p in collecting.params if isinstance(p, TyperOption) and not p.multiple]
+        for option in single:
+            option.multiple = True
+        given = collecting.make_parser(ctx).parse_args(list(args))[0]
+        for option in single:
+            if len(set(values := given.get(option.name or "", ()))) > 1:
+                raise _repeated(option.opts[0], values)
+        return super().parse_args(ctx, args)
+
+
+def _repeated(flag: str, values: Iterable[object]) -> KinbenchError:
+    return KinbenchError(
+        f"{flag} takes one value, and was given {' and '.join(map(str, values))}. "
+        "Run the command once for each."
+    )
+
+
+def assignments(flag: str, words: list[str] | None) -> dict[str, str]:
+    """The values of a repeatable KEY=VALUE option."""
+    found: dict[str, str] = {}
+    for word in words or []:
+        key, equals, text = (part.strip() for part in word.partition("="))
+        if not equals:
+            raise KinbenchError(f"{flag} takes key=value, not '{word}'.")
+        if (earlier := found.setdefault(key.replace("-", "_"), text)) != text:
+            raise _repeated(f"{flag} {key}", (earlier, text))
+    return found
 
 
 def print_json(value: Any) -> None:

@@ -5,11 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 import kinbench
 from kinbench.cli import options
-from kinbench.errors import KinbenchError
 from kinbench.progress import say
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ RESULTS_SHOWN_IN_FULL = 2
 
 
 def run(
+    context: Context,
     protocol: options.Protocol = "demo",
     method: Annotated[
         list[str] | None,
@@ -46,11 +46,16 @@ def run(
     drop_missing: options.DropMissing = False,
     precision: Annotated[
         str,
-        Option(metavar="auto|float32|bfloat16", help="auto is bfloat16 where the hardware has it."),
+        Option(
+            metavar="auto|float32|bfloat16", help="For training. auto is bfloat16 where it is fast."
+        ),
     ] = "auto",
     compile: Annotated[
         bool | None, Option(help="Use torch.compile. Default: for long training on a GPU.")
     ] = None,
+    save_memory: Annotated[
+        bool, Option("--save-memory", help="Train in less memory, by computing blocks twice.")
+    ] = False,
     checkpoint_seconds: Annotated[
         float, Option(metavar="S", help="How often training saves its place.")
     ] = 120,
@@ -65,29 +70,18 @@ def run(
 ) -> None:
     """Train and evaluate methods on a protocol."""
     _import_the_harness()
+    arguments: dict[str, Any] = context.params | {
+        "method": method or (),
+        "seed": seed or 0,
+        "settings": {
+            key: _value(text) for key, text in options.assignments("--set", settings).items()
+        },
+        "slurm": options.assignments("--slurm", slurm),
+    }
+    del arguments["as_json"]
     failed = None
     try:
-        results = kinbench.run(
-            protocol,
-            method or (),
-            data=data,
-            backbone=backbone,
-            budget=budget,
-            seed=seed or 0,
-            settings={key: _value(text) for key, text in _assignments("--set", settings).items()},
-            from_run=from_run,
-            device=device,
-            out=out,
-            detector=detector,
-            align=align,  # type: ignore[arg-type]
-            drop_missing=drop_missing,
-            precision=precision,
-            compile=compile,
-            checkpoint_seconds=checkpoint_seconds,
-            equalized_odds=equalized_odds,
-            executor=executor,
-            slurm=_assignments("--slurm", slurm),
-        )
+        results = kinbench.run(**arguments)
     except kinbench.RunsFailed as error:
         results, failed = error.results, error
     if os.environ.get("RANK", "0") == "0":
@@ -106,16 +100,6 @@ def _import_the_harness() -> None:
     import_module("kinbench.api.run")
     gc.freeze()
     gc.enable()
-
-
-def _assignments(flag: str, words: list[str] | None) -> dict[str, str]:
-    for word in words or []:
-        if "=" not in word:
-            raise KinbenchError(f"{flag} takes key=value, not '{word}'.")
-    return {
-        key.strip().replace("-", "_"): text.strip()
-        for key, _, text in (word.partition("=") for word in words or [])
-    }
 
 
 def _value(text: str) -> Any:

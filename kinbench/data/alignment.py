@@ -1,8 +1,13 @@
-"""insightface's detector and five-point alignment."""
+"""Finds a face with an SCRFD detector and warps it onto ArcFace's five-point template.
 
-import warnings
+The faces are those that the insightface package gives. That package is not used, because it
+requires a build of OpenCV that cannot load on a server without libGL.
+"""
+
+import os
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -12,35 +17,41 @@ from kinbench.errors import KinbenchError
 PADDING = 0.2
 CROP_DETECTION_SIZE = 160
 PHOTO_DETECTION_SIZE = 640
+# The eyes, the nose and the corners of the mouth in a 112×112 face, as x + yj.
+TEMPLATE = np.array(
+    [
+        38.2946 + 51.6963j,
+        73.5318 + 51.5014j,
+        56.0252 + 71.7366j,
+        41.5493 + 92.3655j,
+        70.7299 + 92.2041j,
+    ]
+)
 _ALIGNED_EYE_DISTANCE = 35
+_STRIDES, _ANCHORS = (8, 16, 32), 2
+_MIN_SCORE, _MAX_OVERLAP = 0.5, 0.4
 
 
 class Aligner:
     """Safe to call from several threads."""
 
     def __init__(self, detector: Path) -> None:
+        # Otherwise onnxruntime reports its use to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
-        try:
-            from insightface.model_zoo.scrfd import SCRFD
-            from insightface.utils.face_align import norm_crop
-        except ImportError as error:
-            raise KinbenchError(
-                f"insightface could not be loaded ({error}). On a server, run: "
-                "pip install --force-reinstall --no-deps opencv-contrib-python-headless"
-            ) from error
-        warnings.filterwarnings("ignore", category=FutureWarning, module="insightface")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         try:
-            session = onnxruntime.InferenceSession(detector, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                detector, options, ["CPUExecutionProvider"]
+            )
         except Exception as error:
             raise KinbenchError(f"{detector} is not a readable ONNX model: {error}") from error
-        self._detector = SCRFD(str(detector), session, static_shape_sessions=False)
-        if not self._detector.use_kps:
+        # A score, a box and landmarks for each stride.
+        if len(self._session.get_outputs()) != 3 * len(_STRIDES):
             raise KinbenchError(f"{detector} is not an SCRFD detector with landmarks.")
-        self._warp = norm_crop
 
     def align(self, image: Image.Image, size: int) -> np.ndarray | None:
         """The largest, most central face, or None if none is found."""
@@ -53,10 +64,47 @@ class Aligner:
         # The warp samples without averaging, so a large face is shrunk first.
         eye_distance = float(np.linalg.norm(landmarks[0] - landmarks[1]))
         shrink = max(1, int(eye_distance / _ALIGNED_EYE_DISTANCE * 112 / size))
-        return self._warp(np.asarray(padded.reduce(shrink)), (landmarks + 0.5) / shrink - 0.5, size)
+        return _warp(np.asarray(padded.reduce(shrink)), (landmarks + 0.5) / shrink - 0.5, size)
 
     def _landmarks(self, image: Image.Image, size: int) -> np.ndarray | None:
         shrink = max(1, max(image.size) // (2 * size))
-        bgr = np.asarray(image.reduce(shrink))[..., ::-1]
-        landmarks = self._detector.detect(bgr, input_size=(size, size), max_num=1)[1]
-        return (landmarks[0] + 0.5) * shrink - 0.5 if len(landmarks) else None
+        pixels = np.asarray(image.reduce(shrink))
+        scores, corners, landmarks = self._detect(pixels, size)
+        extents = corners[:, 1] - corners[:, 0]
+        boxes = np.hstack([corners[:, 0], extents])
+        kept = np.array(cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0, _MAX_OVERLAP), int)
+        if not len(kept):
+            return None
+        off_centre = corners.mean(1) - np.array(pixels.shape[1::-1]) // 2
+        prominence = extents.prod(1) - 2 * (off_centre**2).sum(1)
+        return (landmarks[kept[prominence[kept].argmax()]] + 0.5) * shrink - 0.5
+
+    def _detect(self, pixels: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each likely face: its score, its box's two corners and its five landmarks."""
+        feed = self._session.get_inputs()[0]
+        size = feed.shape[-1] if isinstance(feed.shape[-1], int) else size
+        height, width = (max(1, side * size // max(pixels.shape[:2])) for side in pixels.shape[:2])
+        canvas = np.zeros((1, size, size, 3), np.float32)
+        canvas[0, :height, :width] = cv2.resize(pixels, (width, height))
+        outputs = self._session.run(None, {feed.name: (canvas.transpose(0, 3, 1, 2) - 127.5) / 128})
+        found = []
+        for level, stride in enumerate(_STRIDES):
+            scores, to_sides, to_landmarks = outputs[level :: len(_STRIDES)]
+            likely = np.flatnonzero(scores >= _MIN_SCORE)
+            row, column = divmod(likely // _ANCHORS, size // stride)
+            anchors = np.stack([column, row], axis=1)[:, None]
+            corners = anchors + to_sides.reshape(-1, 2, 2)[likely] * [[-1], [1]]
+            landmarks = anchors + to_landmarks.reshape(-1, 5, 2)[likely]
+            scale = stride * len(pixels) / height
+            found.append((scores.ravel()[likely], corners * scale, landmarks * scale))
+        scores, corners, landmarks = map(np.concatenate, zip(*found, strict=True))
+        return scores, corners, landmarks
+
+
+def _warp(pixels: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    """As complex numbers, the best rotation, scaling and shift are a straight line's fit."""
+    # ArcFace's crops of 128 and 256 pixels show more of the head than those of 112 and 224.
+    target = (TEMPLATE + 8) * size / 128 if size % 128 == 0 else TEMPLATE * size / 112
+    turn, shift = np.polyfit(landmarks @ [1, 1j], target, 1)
+    matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+    return cv2.warpAffine(pixels, matrix, (size, size))

@@ -126,8 +126,14 @@ def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
     return links.share(origins_of(links.names, field)[0])
 
 
+def deal_families(pairs: pd.DataFrame, folds: int) -> pd.Series:
+    """Each row's fold, when the first faces' families are dealt out in turn, group by group."""
+    families = pairs.sort_values(["group", "first_family"])["first_family"].unique()
+    return pairs["first_family"].map(pd.Series(np.arange(len(families)) % folds, families))
+
+
 def structure_digest(pairs: pd.DataFrame) -> str:
-    """Identifies a list by its rows, so that respelt paths and resaved files do not change it."""
+    """Identifies a list by how its rows link faces and families, whatever these are called."""
     digest = hashlib.sha256(pairs["label"].to_numpy().tobytes())
     for codes in (*links_of(pairs)[:2], *side_codes(pairs, FAMILIES)[:2]):
         digest.update(codes.astype("<i8").tobytes())

@@ -1,14 +1,16 @@
 """The face store: each image decoded and aligned once, into memory-mapped shards in the cache.
 
 Faces are keyed by their file's content, and shelves by how the faces were made. A shard is
-written whole before its index, so runs can share the store and be killed at any moment.
+written whole before its index, so runs can share the store and be killed at any moment. The index
+holds the shard's digest and is named by its own, so damage to either is noticed.
 """
 
 import hashlib
+import io
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,11 +18,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from kinbench.data.alignment import Aligner
 from kinbench.data.images import UnreadableImage, mean_colour, read_image
 from kinbench.errors import KinbenchError
 from kinbench.files import cache_folder, digest_of, file_digest, replacing, write_text
-from kinbench.progress import progress
+from kinbench.progress import progress, say
 
 Align = Literal["auto", "always", "never"]
 STATUSES = ("passed_through", "aligned", "not_detected", "resized")
@@ -70,12 +71,9 @@ class Faces:
         return {status: counted[status] for status in STATUSES}
 
 
-def content_digest(file: str) -> str:
-    with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
-        digest = hashlib.sha256()
-        while block := opened.read(2**16):
-            digest.update(block)
-    return digest.hexdigest()[:32]
+def image_id(file: str) -> str:
+    """Identifies an image by its content, in the store and in checkpoints."""
+    return file_digest(file)[:32]
 
 
 def load_faces(
@@ -121,6 +119,8 @@ def _resized(image: Image.Image, size: int) -> np.ndarray:
 
 
 def _aligning(detector: Path, size: int) -> _Crop:
+    from kinbench.data.alignment import Aligner
+
     aligner = Aligner(detector)
 
     def crop(image: Image.Image) -> tuple[np.ndarray, str]:
@@ -134,17 +134,23 @@ def _shelf(size: int, treatment: str) -> Path:
     return cache_folder("faces", digest_of([_RECIPE, size, treatment])[:16])
 
 
-def _read_shelf(shelf: Path) -> dict[str, _Stored | None]:
-    """None marks an image that was read and belongs on another shelf."""
+def _read_shelf(shelf: Path, wanted: Collection[str]) -> dict[str, _Stored | None]:
+    """The shards that have wanted images. None marks an image that belongs on another shelf."""
     known: dict[str, _Stored | None] = {}
     for index_file in sorted(shelf.glob("[!.]*.json")):
         shard = index_file.with_suffix(".npy")
         try:
             index = json.loads(index_file.read_bytes())
-            if shard.stat().st_size != index["bytes"]:
-                continue
-        except OSError, ValueError:
-            continue  # Damaged from outside: its faces are made again.
+            intact = digest_of(index).startswith(index_file.stem)
+            if intact and any(digest in wanted for digest, _, _ in index["faces"]):
+                intact = file_digest(shard) == index["shard"]
+        except FileNotFoundError, ValueError:
+            intact = False
+        if not intact:
+            say(f"{shard} is damaged or out of date, so its faces are made again.")
+            index_file.unlink(missing_ok=True)
+            shard.unlink(missing_ok=True)
+            continue
         known |= dict.fromkeys(index["elsewhere"])
         for row, (digest, status, colour) in enumerate(index["faces"]):
             known[digest] = _Stored(shard, row, status, colour)
@@ -158,7 +164,7 @@ def _fill(
     title: str,
     broken: dict[str, str],
 ) -> dict[str, _Stored]:
-    known = _read_shelf(shelf)
+    known = _read_shelf(shelf, wanted)
     if new := [digest for digest in wanted if digest not in known]:
         crop = make_crop()
 
@@ -178,18 +184,19 @@ def _fill(
                 made = dict(zip(batch, pool.map(prepare, batch), strict=True))
                 _write_shard(shelf, {key: face for key, face in made.items() if key not in broken})
                 advance(len(batch))
-        known = _read_shelf(shelf)
+        known |= _read_shelf(shelf, set(new))
     return {digest: face for digest in wanted if (face := known.get(digest))}
 
 
 def _write_shard(shelf: Path, made: dict[str, tuple[np.ndarray, str, list[int]] | None]) -> None:
     faces = {digest: face for digest, face in made.items() if face}
-    shard = shelf / f"{digest_of(list(made))[:24]}.npy"
-    with replacing(shard) as scratch:
-        np.save(scratch, np.array([pixels for pixels, _, _ in faces.values()], dtype=np.uint8))
+    np.save(pixels := io.BytesIO(), np.array([face for face, _, _ in faces.values()], np.uint8))
     index = {
-        "bytes": shard.stat().st_size,
+        "shard": hashlib.sha256(pixels.getbuffer()).hexdigest(),
         "faces": [(digest, status, colour) for digest, (_, status, colour) in faces.items()],
         "elsewhere": [digest for digest in made if digest not in faces],
     }
+    shard = shelf / f"{digest_of(index)[:24]}.npy"
+    with replacing(shard) as scratch:
+        scratch.write_bytes(pixels.getbuffer())
     write_text(shard.with_suffix(".json"), json.dumps(index))

@@ -49,7 +49,8 @@ def describe(path: Path) -> dict[str, Any]:
 def load(path: Path) -> tuple[dict[str, Weights], dict[str, Any]]:
     description = describe(path)
     sections: dict[str, Weights] = {}
-    for key, tensor in load_file(path).items():
+    # Read, not mapped: Windows cannot replace a file that is mapped.
+    for key, tensor in load_file(path, backend="pread").items():
         section, _, name = key.partition("/")
         sections.setdefault(section, {})[name] = tensor
     return sections, description

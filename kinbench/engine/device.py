@@ -1,8 +1,6 @@
 """Where and at what precision a run computes."""
 
-import ctypes
 import os
-import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -12,26 +10,29 @@ from torch import Tensor
 
 from kinbench.errors import KinbenchError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
 
 @dataclass(frozen=True)
 class Device:
     where: torch.device
-    dtype: torch.dtype
+    # Of training steps. Scores are always computed in float32.
+    precision: str
 
     @classmethod
     def choose(cls, name: str = "auto", precision: str = "auto") -> Device:
         where = _find(name)
-        half = precision == "bfloat16" or (precision == "auto" and _fast_at_bfloat16(where))
-        return cls(where, torch.bfloat16 if half else torch.float32)
-
-    @property
-    def precision(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        if precision == "auto":
+            precision = "bfloat16" if _fast_at_bfloat16(where) else "float32"
+        elif precision == "bfloat16" and where.type == "cuda" and not _fast_at_bfloat16(where):
+            raise KinbenchError("This GPU has no bfloat16. Pass --precision float32.")
+        return cls(where, precision)
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.where.type, torch.bfloat16, self.dtype == torch.bfloat16)
+        return torch.autocast(self.where.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def allow_tf32(self, allowed: bool) -> None:
+        """TF32 rounds float32 products to ten bits, which suits training and not stored scores."""
+        if self.where.type == "cuda":
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
     def upload(self, array: np.ndarray) -> Tensor:
         """Copy to the device without making the host wait."""
@@ -41,26 +42,22 @@ class Device:
         return tensor.to(self.where)
 
     def encoding_batch(self, face_size: int) -> int:
-        # On a CPU, a batch's activations should stay in the cache.
-        return max(4, 16 * 112**2 // face_size**2) if self.where.type == "cpu" else 256
+        if self.where.type != "cpu":
+            return 256
+        # Two faces a thread keep the maps in the cache, and small enough for malloc to reuse.
+        return max(2, min(2 * torch.get_num_threads(), 32) * 112**2 // face_size**2)
 
     def prepare(self) -> None:
         if self.where.type == "cuda":
             torch.cuda.set_device(self.where)
-            torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-        elif platform.libc_ver()[0] == "glibc":
-            # Otherwise every large activation is mapped, faulted in and unmapped at every step.
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
-            libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+            # The autotuner picks the fastest of cuDNN's deterministic algorithms.
+            torch.backends.cudnn.deterministic = torch.backends.cudnn.benchmark = True
 
 
 def _find(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
-        raise KinbenchError(f"Unknown device '{name}'. Choose auto, cpu, cuda, cuda:N or mps.")
     if kind == "cpu":
         return torch.device("cpu")
     number = int(index or (os.environ.get("LOCAL_RANK", "0") if kind == "cuda" else 0))

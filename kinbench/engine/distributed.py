@@ -15,7 +15,12 @@ def join(device: torch.device) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
         # torch imports this later, and its default arguments would then keep the group for good.
         import_module("torch.distributed.nn.functional")
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        if device.type == "cuda":
+            # NCCL sends objects through the current GPU, which is the first until it is set.
+            torch.cuda.set_device(device)
+            distributed.init_process_group("nccl", device_id=device)
+        else:
+            distributed.init_process_group("gloo")
 
 
 def leave_at_exit() -> None:

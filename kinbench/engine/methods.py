@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-import torch
 from pydantic import BaseModel, ValidationError
+from torch import nn
 
 from kinbench import registry
 from kinbench.backbones.catalogue import BackboneSource
+from kinbench.backbones.layers import memory_format
 from kinbench.backbones.loading import load_backbone
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine.device import Device
@@ -61,18 +62,40 @@ def training_info(training: TrainingSet) -> TrainingInfo:
     return TrainingInfo(len(training.names), families, groups)
 
 
+class BackboneUse:
+    """Notices whether a method ever runs a layer of its backbone, or of a copy of it."""
+
+    def __init__(self) -> None:
+        self.seen = False
+
+    def watch(self, backbone: nn.Module) -> None:
+        def notice(*_: object) -> None:
+            self.seen = True
+            for hook in hooks:
+                hook.remove()
+
+        hooks = [layer.register_forward_pre_hook(notice) for layer in backbone.modules()]
+
+
 def build(
     method: type[Method],
     config: BaseModel,
-    backbone: BackboneSource,
+    source: BackboneSource,
     training: TrainingInfo,
     device: Device,
     seed: int,
+    use: BackboneUse | None = None,
 ) -> Method:
     device.prepare()
     seed_torch(seed)
-    built = method(load_backbone(backbone), config, training).to(device.where)
-    for module in built.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone = load_backbone(source)
+    if use and not use.seen:
+        use.watch(backbone)
+    built = method(backbone, config, training).to(device.where)
+    for conv in (module for module in built.modules() if isinstance(module, nn.Conv2d)):
+        if conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < 16:
+            # Channels-last, this shape's backward pass corrupts the heap in torch 2.16 on AVX-512.
+            conv.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+        else:
+            conv.to(memory_format=memory_format(device.where))
     return built

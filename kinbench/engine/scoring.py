@@ -1,8 +1,8 @@
 """Encodes each distinct face once and scores pairs by index, in bounded chunks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -10,83 +10,72 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kinbench.backbones.backbone import Trunk
-from kinbench.backbones.frozen import FrozenStem, for_inference
-from kinbench.data.pairs import links_of, side_codes
-from kinbench.data.store import Faces
+from kinbench.data.pairs import links_of
 from kinbench.engine import distributed
-from kinbench.engine.device import Device
+from kinbench.engine.faces import DeviceFaces
+from kinbench.engine.frozen import FrozenOutputs, FrozenStem, for_inference
+from kinbench.engine.trunk import Layers, faster_trunk, trunk_layers
 from kinbench.errors import MethodFailed
 from kinbench.method import Method
 from kinbench.progress import progress
 
 PAIRS_AT_ONCE = 1024
 VALUES_AT_ONCE = {"cpu": 2**20, "cuda": 2**25, "mps": 2**23}
-MAX_DEVICE_FACE_BYTES = 4 * 2**30
 
 
-class DeviceFaces:
-    """Gives faces as uint8 N×3×H×W, channels last. A GPU holds them all if they are few enough."""
+@dataclass(frozen=True)
+class Scored:
+    """A score for each pair, and the encodings of the faces whose sorted numbers are `numbers`."""
 
-    def __init__(self, faces: Faces, device: Device) -> None:
-        self.store, self.device = faces, device
-        self._resident = None
-        if device.where.type == "cuda" and 3 * len(faces) * faces.size**2 <= MAX_DEVICE_FACE_BYTES:
-            self._resident = torch.from_numpy(faces.take(np.arange(len(faces)))).to(device.where)
-
-    def numbers(self, names: list[str]) -> np.ndarray:
-        return np.array([self.store.number[name] for name in names], dtype=np.int64)
-
-    def sides(self, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        first, second, names = side_codes(pairs)
-        numbers = self.numbers(names)
-        return numbers[first], numbers[second]
-
-    def take(self, numbers: np.ndarray) -> Tensor:
-        if self._resident is None:
-            return self.device.upload(self.store.take(numbers)).permute(0, 3, 1, 2)
-        return self._resident[self.device.upload(numbers)].permute(0, 3, 1, 2)
+    scores: np.ndarray
+    numbers: np.ndarray
+    encodings: Tensor
 
 
 @dataclass
 class Scorer:
-    """`stem` stands for the trunk's first `frozen` layers, where training leaves them alone."""
+    """Computes in float32, whatever the precision of training."""
 
     method: Method
     faces: DeviceFaces
-    stem: FrozenStem | None = None
-    frozen: int = 0
+    outputs: FrozenOutputs = field(default_factory=FrozenOutputs)
+    # The trunk's first layers, which do not change while this scorer is in use.
+    stem: FrozenStem = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.freeze_stem(0)
 
     def freeze_stem(self, layers: int) -> None:
-        self.frozen, self.stem = (layers, self._stem_of(layers)) if layers > 1 else (0, None)
+        self.stem = self._stem_of(layers)
 
     def _stem_of(self, layers: int) -> FrozenStem:
-        backbone, device = self.method.backbone, self.faces.device
-        chunk = max(2, device.encoding_batch(backbone.input_size) // 2)
-        return FrozenStem(list(backbone.trunk)[:layers], device.dtype, chunk)
+        return FrozenStem(trunk_layers(self.method)[:layers], self.outputs, self._batch)
 
-    def after_stem(self, rest: Trunk) -> Trunk:
-        stem = self.stem
-        return (lambda faces: rest(stem(faces))) if stem else rest
+    @property
+    def _batch(self) -> int:
+        size = getattr(self.method.backbone, "input_size", self.faces.store.size)
+        return self.faces.device.encoding_batch(size)
 
     def encode(
         self, numbers: np.ndarray, encode: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
         """The encodings of these faces, in float32 on the device."""
         encode = encode or self.method.encode
-        device = self.faces.device
-        batch = device.encoding_batch(self.method.backbone.input_size)
+        size = self._batch * distributed.world_size()
+        parts = (numbers[start : start + size] for start in range(0, len(numbers), size))
 
-        def encode_part(part: Tensor) -> Tensor:
-            rows = encode(self.faces.take(part.cpu().numpy()))
-            if not isinstance(rows, Tensor) or rows.dim() < 2 or len(rows) != len(part):
+        def checked(faces: Tensor) -> Tensor:
+            rows = encode(faces)
+            if not isinstance(rows, Tensor) or rows.dim() < 2 or len(rows) != len(faces):
                 raise MethodFailed("encode() must return a tensor with one row for each face.")
             return rows.float()
 
         encodings, done = torch.empty(0), 0
-        with self._inference(), device.autocast(), progress("Encoding", len(numbers)) as advance:
-            for part in torch.from_numpy(numbers).split(batch * distributed.world_size()):
-                rows = distributed.shared_rows(encode_part, part)
+        self.method.eval()
+        self.faces.device.allow_tf32(False)
+        with torch.no_grad(), self._folded_trunk(), progress("Encoding", len(numbers)) as advance:
+            for faces in self.faces.batches(parts):
+                rows = distributed.shared_rows(checked, faces)
                 if not done:
                     encodings = rows.new_empty(len(numbers), *rows.shape[1:])
                 encodings[done : done + len(rows)] = rows
@@ -126,27 +115,15 @@ class Scorer:
             )
         return scores.cpu().numpy()[position]
 
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        backbone = self.method.eval().backbone
-
-        def folded(start: int, stop: int | None = None) -> Trunk:
-            return for_inference(list(backbone.trunk)[start:stop], self.faces.device.dtype)
+    def _folded_trunk(self) -> AbstractContextManager[None]:
+        layers = trunk_layers(self.method)
 
         @cache
-        def split(cut: int) -> tuple[Trunk, Trunk]:
-            if cut < self.frozen:
-                return self._stem_of(cut), folded(cut)
-            return self.after_stem(folded(self.frozen, cut)), folded(cut)
+        def stretch(start: int, stop: int) -> Layers:
+            if start:
+                return for_inference(layers[start:stop])
+            stem = self.stem if stop >= self.stem.length else self._stem_of(stop)
+            rest = for_inference(layers[stem.length : stop])
+            return lambda faces: rest(stem(faces))
 
-        with torch.no_grad(), backbone.trunk_replaced(self.after_stem(folded(self.frozen)), split):
-            yield
-
-
-@dataclass(frozen=True)
-class Scored:
-    """A score for each pair, and the encodings of the faces whose sorted numbers are `numbers`."""
-
-    scores: np.ndarray
-    numbers: np.ndarray
-    encodings: Tensor
+        return faster_trunk(self.method, stretch)

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,7 @@ class Plan:
     resume_file: Path | None = None
     save_every_seconds: float = 120
     compile: bool | None = None
+    save_memory: bool = False
 
 
 @dataclass
@@ -72,15 +73,12 @@ class Trainer:
 
     def train(self) -> dict[str, Weights]:
         """Run the stages, and return the weights that each selection rule picks."""
-        optimizer_state = self._resume()
+        self._resume()
         for index, stage in islice(enumerate(self.stages), self.done.stage, None):
             if isinstance(stage, Fit):
                 self._fit(stage)
             else:
-                if optimizer_state:
-                    checkpoints.restore_optimizer(stage.optimizer, optimizer_state)
                 self._optimise(stage)
-            optimizer_state = {}
             self.done.stage, self.done.stage_step = index + 1, 0
         self._count_time()
         return {
@@ -92,11 +90,12 @@ class Trainer:
         """The validations that may be selected: those after some training in the last stage."""
         return [line for line in self.done.log if line.stage == len(self.stages) and line.step]
 
-    def batch(self, draw: Draw) -> Batch:
-        labels = (self.training.family[draw.faces], self.training.group[draw.faces], draw.kin)
-        return Batch(
-            self.scorer.faces.take(self._numbers[draw.faces]), *map(self.device.upload, labels)
-        )
+    def batches(self, draws: Iterable[Draw]) -> Iterator[Batch]:
+        draws, ahead = tee(draws)
+        pixels = self.scorer.faces.batches(self._numbers[draw.faces] for draw in ahead)
+        for faces, draw in zip(pixels, draws, strict=True):
+            labels = (self.training.family[draw.faces], self.training.group[draw.faces], draw.kin)
+            yield Batch(faces, *map(self.device.upload, labels))
 
     def _fit(self, stage: Fit) -> None:
         """Its validations select nothing, so they do not count as training time."""
@@ -129,11 +128,8 @@ class Trainer:
         validate_at = {
             math.ceil(steps * (number + 1) / validations) for number in range(validations)
         }
-        long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
         stepper = Stepper(
-            self.scorer,
-            stage,
-            compiled=long_on_gpu if self.plan.compile is None else self.plan.compile,
+            self.scorer, stage, compile=self._compile(steps), save_memory=self.plan.save_memory
         )
         self._validate_untrained()
         stepper.enter_training_mode()
@@ -142,14 +138,14 @@ class Trainer:
             deferred_interrupts() as interrupted,
             progress(self.plan.title, steps, done.stage_step) as advance,
         ):
-            for draw in islice(draws, done.stage_step, steps):
+            for batch in self.batches(islice(draws, done.stage_step, steps)):
                 # Seeding each step makes the random state of a resumed run that of an unbroken one.
                 seed_torch(self.plan.seed, done.stage, done.stage_step)
                 factor = self._rate_factor(stage, (done.stage_step + 0.5) / steps)
-                self._unread_losses.append(stepper(self.batch(draw), factor))
+                self._unread_losses.append(stepper(batch, factor))
                 done.stage_step += 1
                 done.steps += 1
-                done.faces += len(draw.faces)
+                done.faces += len(batch.faces)
                 advance(1)
                 if len(self._unread_losses) >= STEPS_BETWEEN_LOSS_CHECKS:
                     self._read_losses()
@@ -160,12 +156,16 @@ class Trainer:
                     interrupted()
                     or time.monotonic() - self._saved_at >= self.plan.save_every_seconds
                 ):
-                    self._save(stage)
+                    self._save()
                     if interrupted():
                         break
         if done.stage_step < steps:
             raise KeyboardInterrupt
         stage.optimizer.zero_grad()
+
+    def _compile(self, steps: int) -> bool | None:
+        long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
+        return self.plan.compile if long_on_gpu else bool(self.plan.compile)
 
     def _share(self, stage: Stage | Fit) -> float:
         return stage.share / sum(each.share for each in self.stages)
@@ -238,26 +238,31 @@ class Trainer:
         self.done.seconds += now - self._clock if timed else 0
         self._clock = now
 
-    def _save(self, stage: Stage) -> None:
+    def _optimizers_to_come(self) -> dict[str, torch.optim.Optimizer]:
+        """By section of the resume file. Stages may share an optimiser, which is saved once."""
+        stages = (stage for stage in self.stages[self.done.stage :] if isinstance(stage, Stage))
+        distinct = dict.fromkeys(stage.optimizer for stage in stages)
+        return {f"optimizer{number}": optimizer for number, optimizer in enumerate(distinct)}
+
+    def _save(self) -> None:
         self._read_losses()
         self._count_time()
         if self.plan.resume_file and distributed.rank() == 0:
-            tensors, numbers = checkpoints.optimizer_state(stage.optimizer)
-            sections = {"model": checkpoints.snapshot(self.method), "optimizer": tensors}
+            sections = {"model": checkpoints.snapshot(self.method)}
+            log = [line.model_dump() for line in self.done.log]
+            description = {"progress": {**vars(self.done), "log": log}}
+            for name, optimizer in self._optimizers_to_come().items():
+                sections[name], description[name] = checkpoints.optimizer_state(optimizer)
             for rule, weights in self.best.items():
                 sections[f"best-{rule}"] = {
                     name: tensor.clone() for name, tensor in weights.items()
                 }
-            done = {**vars(self.done), "log": [line.model_dump() for line in self.done.log]}
-            checkpoints.save(
-                self.plan.resume_file, sections, {"progress": done, "optimizer": numbers}
-            )
+            checkpoints.save(self.plan.resume_file, sections, description)
         self._saved_at = time.monotonic()
 
-    def _resume(self) -> dict[str, object]:
-        """Pick up a saved run, and return its optimiser's state."""
+    def _resume(self) -> None:
         if not (self.plan.resume_file and self.plan.resume_file.exists()):
-            return {}
+            return
         sections, description = checkpoints.load(self.plan.resume_file)
         self.method.load_state_dict(sections["model"])
         self.best = {
@@ -267,4 +272,5 @@ class Trainer:
         }
         saved = description["progress"]
         self.done = Progress(**{**saved, "log": [LogLine(**line) for line in saved["log"]]})
-        return {**sections.get("optimizer", {}), **description["optimizer"]}
+        for name, optimizer in self._optimizers_to_come().items():
+            checkpoints.restore_optimizer(optimizer, sections.get(name, {}) | description[name])

@@ -3,21 +3,22 @@
 import json
 import shutil
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pandas as pd
 
 from kinbench.data.pairs import FAMILIES, side_codes
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of, file_digest, slug, write_text
-from kinbench.result import VIEWS, Record, Result, read_record
+from kinbench.result import SCHEMA_VERSION, VIEWS, Record, Result, read_record
+from kinbench.runs.command import setting_words
 from kinbench.runs.folder import MAX_TABLE_ROWS, SCORES, read_table, write_table
-from kinbench.runs.options import command_line, setting_words
+from kinbench.runs.provenance import provenance_fields, spec_of
+from kinbench.runs.spec import RunSpec
 from kinbench.stats.views import decided_pairs
 
-ENTRY_VERSION = 1
+ENTRY_VERSION = 2
 ENTRY, COUNTS = "entry.json", "counts.parquet"
 SCORE_COLUMNS = ["fold", "role", "view", "label", "score"]
 CELL_COLUMNS = ["view", "subset", "group", "relation", "label", *FAMILIES]
@@ -37,6 +38,7 @@ class Entry:
     folder: Path
     name: str
     result: Result
+    spec: RunSpec
 
     @classmethod
     def read(cls, folder: Path) -> Entry:
@@ -51,7 +53,7 @@ class Entry:
                 raise KinbenchError(
                     f"{folder / file} is missing, or changed after it was submitted."
                 )
-        return cls(folder, stored.name, stored.result)
+        return cls(folder, stored.name, stored.result, spec_of(stored.result))
 
     def scores(self) -> pd.DataFrame:
         return read_table(self.folder / SCORES, SCORE_COLUMNS)
@@ -75,18 +77,6 @@ def entry_folders(leaderboard: Path) -> list[Path]:
     raise KinbenchError(f"{leaderboard} has no entries. Add one with `kinbench submit RUN`.")
 
 
-def conditions(result: Result) -> str:
-    """A digest of all that runs must share to be ranked together."""
-    provenance = result.provenance
-    return digest_of(
-        [
-            *(result.protocol, result.protocol_version, result.standing, result.budget),
-            *(provenance.lists_digest, result.trained_on, provenance.training_lists_digest),
-            provenance.weights_sha256 or result.backbone,
-        ]
-    )
-
-
 def counts_of(scores: pd.DataFrame) -> pd.DataFrame:
     """Pairs and errors for each pair of families, which are known by number only."""
     decided = pd.concat((decided_pairs(scores, view) for view in VIEWS), ignore_index=True)
@@ -103,19 +93,31 @@ def pairs_from(counts: pd.DataFrame, view: str) -> pd.DataFrame:
 
 
 def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: str | None) -> Path:
-    result = _without_paths(result)
-    changed = " ".join(setting_words(result.provenance.settings))
+    spec = spec_of(result).without_paths()
+    cleaned = {key: value for key, value in provenance_fields(spec).items() if value is not None}
+    provenance = result.provenance.model_copy(
+        update=cleaned | {"command": spec.command_with_training}
+    )
+    result = result.model_copy(update={"provenance": provenance, "schema_version": SCHEMA_VERSION})
+    changed = " ".join(setting_words(spec.settings))
     name = (name or (f"{result.method} ({changed})" if changed else result.method)).strip()
-    stem = f"{slug(name)}-{digest_of([conditions(result), name])[:6]}"
+    stem = f"{slug(name)}-{digest_of([spec.conditions, name])[:6]}"
     folder = leaderboard / "entries" / slug(result.protocol) / f"{stem}-seed{result.seed}"
-    for other in map(Entry.read, sorted(folder.parent.glob(f"{stem}-seed*"))):
-        if other.folder == folder and other.result.provenance.key == result.provenance.key:
-            return folder
-        if other.folder == folder or other.result.provenance.config != result.provenance.config:
-            raise KinbenchError(
-                f"{other.folder} holds another run named '{name}'. Pass another --name, or "
-                "remove that entry."
-            )
+    for other in map(Entry.read, sorted(folder.parent.glob(f"{slug(name)}-??????-seed*"))):
+        if (other.name, other.spec.conditions) != (name, spec.conditions):
+            continue
+        if other.spec.variant != spec.variant:
+            difference = "other settings or source code"
+        elif other.result.provenance.key == provenance.key:
+            return other.folder
+        elif other.spec.seed == spec.seed:
+            difference = "the same seed"
+        else:
+            continue
+        raise KinbenchError(
+            f"{other.folder} holds another run named '{name}', with {difference}. Pass another "
+            "--name, or remove that entry."
+        )
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         staged = Path(scratch, folder.name)
@@ -131,39 +133,3 @@ def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: s
         )
         shutil.move(staged, folder)
     return folder
-
-
-def _file_name(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _file_name(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_file_name(item) for item in value]
-    is_path = isinstance(value, str) and (value.startswith("~") or PureWindowsPath(value).root)
-    return PureWindowsPath(value).name if is_path else value
-
-
-def _without_paths(result: Result) -> Result:
-    provenance = result.provenance
-    fields = ("method_reference", "backbone_reference", "config", "settings")
-    cleaned = {field: _file_name(getattr(provenance, field)) for field in fields}
-    common = {
-        "align": provenance.align != "auto" and provenance.align,
-        "drop-missing": bool(result.dropped_pairs),
-        "precision": provenance.precision,
-    }
-    training = {
-        "protocol": result.trained_on or result.protocol,
-        "method": cleaned["method_reference"],
-        "backbone": cleaned["backbone_reference"],
-        "budget": result.budget if result.budget == "paper" else "quick",
-        "seed": result.seed,
-        "set": setting_words(cleaned["settings"]),
-    }
-    command = command_line("run", training | common)
-    if result.trained_on:
-        command += "\n" + command_line(
-            "run", {"protocol": result.protocol, "from": "RUN", **common}
-        )
-    return result.model_copy(
-        update={"provenance": provenance.model_copy(update={**cleaned, "command": command})}
-    )

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, field
+from itertools import combinations, groupby
 from statistics import fmean
 
 import numpy as np
 from scipy.special import stdtr
 
 from kinbench.errors import KinbenchError
-from kinbench.leaderboard.entry import CELL_COLUMNS, Entry, conditions, pairs_from
+from kinbench.leaderboard.entry import CELL_COLUMNS, Entry, pairs_from
 from kinbench.result import VIEWS, Result, View
+from kinbench.runs.spec import RANKING
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.roc import sample_std
@@ -23,9 +24,9 @@ SIGNIFICANCE = 0.05
 class Row:
     """One method, with each pair's error averaged over its seeds."""
 
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, name: str, entries: list[Entry]) -> None:
         self.entries = sorted(entries, key=lambda entry: entry.result.seed or 0)
-        self.name, self.result = entries[0].name, self.entries[0].result
+        self.name, self.result = name, self.entries[0].result
         counts = [entry.counts() for entry in self.entries]
         self.cells = counts[0][[*CELL_COLUMNS, "pairs"]]
         if not all(each[self.cells.columns].equals(self.cells) for each in counts):
@@ -61,25 +62,55 @@ class Row:
 
 @dataclass
 class Ranking:
-    """Rows that share a protocol version, lists, a backbone and a budget, best first."""
+    """Rows whose runs have the same conditions, best first."""
 
     key: str
     rows: list[Row]
+    # The conditions that its title would not show, where another ranking has the same title.
+    distinctions: dict[str, object] = field(default_factory=dict)
 
     @property
     def result(self) -> Result:
         return self.rows[0].result
 
+    @property
+    def title(self) -> str:
+        result = self.result
+        parts = [
+            f"{result.protocol} v{result.protocol_version}",
+            result.standing.upper(),
+            result.backbone or "no backbone",
+            f"{result.budget} budget",
+            result.trained_on and f"trained on {result.trained_on}",
+            *(
+                f"{name.removesuffix('_digest').removesuffix('_sha256').replace('_', ' ')} "
+                + str(value).lower()[:10]
+                for name, value in self.distinctions.items()
+            ),
+        ]
+        return " · ".join(filter(None, parts))
+
 
 def rankings_of(entries: Iterable[Entry]) -> list[Ranking]:
-    grouped: dict[str, dict[str, list[Entry]]] = {}
-    for entry in entries:
-        grouped.setdefault(conditions(entry.result), {}).setdefault(entry.name, []).append(entry)
     rankings = []
-    for key, by_name in grouped.items():
-        rows = sorted(map(Row, by_name.values()), key=lambda row: (-row.accuracy, row.name))
+    for key, ranked in _grouped(entries, lambda entry: entry.spec.conditions).items():
+        rows = []
+        for name, named in _grouped(ranked, lambda entry: entry.name).items():
+            # `submit` refuses two variants under one name, but two pull requests can bring them.
+            variants = _grouped(named, lambda entry: entry.spec.variant)
+            for variant, seeds in variants.items():
+                rows.append(Row(f"{name} [{variant[:6]}]" if len(variants) > 1 else name, seeds))
+        rows.sort(key=lambda row: (-row.accuracy, row.name))
         _set_rank_ranges(rows)
         rankings.append(Ranking(key, rows))
+    for alike in _grouped(rankings, lambda ranking: ranking.title).values():
+        conditions = [each.rows[0].entries[0].spec.marked(RANKING) for each in alike]
+        for ranking, own in zip(alike, conditions, strict=True):
+            ranking.distinctions = {
+                name: value
+                for name, value in own.items()
+                if any(other.get(name) != value for other in conditions)
+            }
     return sorted(
         rankings,
         key=lambda each: (
@@ -89,6 +120,10 @@ def rankings_of(entries: Iterable[Entry]) -> list[Ranking]:
             each.key,
         ),
     )
+
+
+def _grouped[T](items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    return {name: list(group) for name, group in groupby(sorted(items, key=key), key)}
 
 
 def holm(p_values: list[float]) -> list[bool]:

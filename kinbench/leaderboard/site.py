@@ -12,7 +12,6 @@ from kinbench.leaderboard.tables import (
     paper_shaped_tables,
     ranking_table,
     tables_from_papers,
-    title_of,
 )
 from kinbench.report.details import detail_tables
 from kinbench.report.figures import figure, series
@@ -31,13 +30,13 @@ def write_site(rankings: list[Ranking], out: Path) -> Path:
                 f"entries/{slug(row.name)}-{digest_of([ranking.key, row.name])[:8]}.html"
             )
             seeds = [
-                (entry.result, result_table(entry.result), detail_tables(entry.result))
+                (entry, result_table(entry.result), detail_tables(entry.result))
                 for entry in row.entries
             ]
             page = (
                 templates()
                 .get_template("entry.html")
-                .render(row=row, title=title_of(ranking), seeds=seeds)
+                .render(row=row, title=ranking.title, seeds=seeds)
             )
             write_text(out / links[row.name], page)
         sections.append(

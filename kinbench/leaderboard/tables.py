@@ -26,25 +26,6 @@ from kinbench.stats.retrieval import RANKS
 _FEWEST_VARIANTS = 3
 
 
-def title_of(ranking: Ranking) -> str:
-    result = ranking.result
-    parts = [
-        f"{result.protocol} v{result.protocol_version}",
-        result.standing.upper(),
-        result.backbone,
-    ]
-    return " · ".join(
-        filter(
-            None,
-            [
-                *parts,
-                f"{result.budget} budget",
-                result.trained_on and f"trained on {result.trained_on}",
-            ],
-        )
-    )
-
-
 def rank_of(row: Row) -> str:
     if not row.best_rank:
         return NONE
@@ -53,7 +34,7 @@ def rank_of(row: Row) -> str:
 
 def ranking_table(ranking: Ranking) -> Table:
     columns = ["Rank", "Method", "Controlled", "Published", "AUC", "Seeds", "Seed std", "Fairness"]
-    table = Table(title_of(ranking), columns, labels=2)
+    table = Table(ranking.title, columns, labels=2)
     for row in ranking.rows:
         controlled, published = row.views["controlled"], row.views["published"]
         auc = row.mean(lambda result: result.views.controlled.auc.value)
@@ -106,7 +87,7 @@ def paper_shaped_tables(ranking: Ranking) -> list[Table]:
     ]
     tables += [*_angles(ranking), *_ablations(ranking)]
     for table in tables:
-        table.title += f" · {title_of(ranking)}"
+        table.title += f" · {ranking.title}"
     return tables
 
 

@@ -173,12 +173,12 @@ def _distributions(
     axes: Axes, groups: Mapping[str, pd.DataFrame], threshold: float, folded: bool
 ) -> None:
     everything = np.concatenate([pairs["margin"] for pairs in groups.values()])
-    edges = np.histogram_bin_edges(everything, 30, tuple(np.quantile(everything, [0.001, 0.999])))
+    edges = np.histogram_bin_edges(everything, 30, np.quantile(everything, [0.001, 0.999]).tolist())
     for row, pairs in enumerate(groups.values()):
         counts = [
             np.histogram(pairs["margin"][pairs["label"] == kin], edges)[0] for kin in (True, False)
         ]
-        shares = np.array([count / max(count.sum(), 1) for count in counts])
+        shares = np.array([count / max(int(count.sum()), 1) for count in counts])
         for number, (title, height) in enumerate(
             zip(("Kin", "Non-kin"), 0.85 * shares / max(shares.max(), 1e-9), strict=True)
         ):

@@ -161,7 +161,8 @@ def _caveats(result: Result) -> list[str]:
 def overview_table(results: Sequence[Result]) -> Table:
     """One row for each result, and the spread over seeds apart from the intervals."""
     first = results[0]
-    title = " · ".join(filter(None, [first.protocol, first.standing.upper(), first.backbone]))
+    backbones = dict.fromkeys(result.backbone or "no backbone" for result in results)
+    title = " · ".join([first.protocol, first.standing.upper(), *backbones])
     table = Table(
         title,
         ["Method", "Seed", "Published", "Controlled", "AUC", "Std"],

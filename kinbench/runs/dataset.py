@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -13,9 +14,9 @@ from kinbench import registry
 from kinbench.backbones.packs import pack_model
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
-from kinbench.data.pairs import COMPANIONS, FACES, distinct, links_of, structure_digest
+from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, distinct, links_of, structure_digest
 from kinbench.data.root import IMAGE_SUFFIXES, DataRoot
-from kinbench.data.store import Align, Faces, content_digest, load_faces
+from kinbench.data.store import Align, Faces, image_id, load_faces
 from kinbench.errors import KinbenchError, examples
 from kinbench.files import digest_of
 from kinbench.progress import say
@@ -90,8 +91,12 @@ class Dataset:
             yield from tables_of(split).items()
 
     @cached_property
+    def _names_by_table(self) -> list[list[str]]:
+        return [distinct(table) for _, table in self.tables()]
+
+    @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for _, table in self.tables() for name in distinct(table)))
+        return list(dict.fromkeys(chain(*self._names_by_table)))
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -99,11 +104,21 @@ class Dataset:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        return {name: content_digest(file) for name, file in self.files.items()}
+        return {name: image_id(file) for name, file in self.files.items()}
 
     @cached_property
     def lists_digest(self) -> str:
         return digest_of([(role, structure_digest(table)) for role, table in self.tables()])
+
+    @cached_property
+    def faces_digest(self) -> str:
+        """In the order in which `lists_digest` numbers them, which binds each row to its images."""
+        return digest_of([[self.digests[name] for name in each] for each in self._names_by_table])
+
+    @cached_property
+    def names_digest(self) -> str:
+        families = [distinct(table, FAMILIES) for _, table in self.tables()]
+        return digest_of([self._names_by_table, families])
 
     def missing_images(self) -> list[str]:
         files = self.files

@@ -3,9 +3,9 @@
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import torch
+from pydantic import BaseModel
 
 from kinbench.engine import distributed
 from kinbench.errors import KinbenchError, MethodFailed
@@ -15,12 +15,12 @@ from kinbench.result import Result
 from kinbench.runs.finish import finish, is_finished
 from kinbench.runs.folds import run_fold
 from kinbench.runs.job import Job
+from kinbench.runs.spec import RunSpec
 
 _BATCH_SETTINGS = ("pairs", "kin_pairs", "faces", "batch_size")
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(BaseModel, frozen=True):
     method: str
     message: str
     # Whether the cause is in the user's input and not in the method.
@@ -33,10 +33,8 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
         # Unreadable images are no method's fault, and stop the whole command.
         job.session.faces(training=job.trains)
     if distributed.rank() == 0:
-        say(
-            f"{job.name}, seed {job.seed}: "
-            f"{'finished already in' if done else 'writing to'} {job.folder}"
-        )
+        state = "finished already in" if done else "writing to"
+        say(f"{job.spec.name}, seed {job.spec.seed}: {state} {job.spec.folder}")
     try:
         for fold in () if done else folds:
             run_fold(job, fold)
@@ -44,7 +42,18 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
     except Exception as error:
         if distributed.world_size() > 1:
             raise  # The other processes may be waiting on this one.
-        return Failure(job.name, explain(job, error), isinstance(error, KinbenchError))
+        mistake = isinstance(error, KinbenchError)
+        return Failure(method=job.spec.name, message=explain(job, error), mistake=mistake)
+
+
+def execute_planned(spec_json: str, fold: int) -> Failure | None:
+    """In a worker."""
+    spec = RunSpec.model_validate_json(spec_json)
+    try:
+        outcome = execute(Job.of(spec), [fold])
+    except KinbenchError as error:
+        return Failure(method=spec.name, message=str(error), mistake=True)
+    return outcome if isinstance(outcome, Failure) else None
 
 
 def explain(job: Job, error: Exception) -> str:
@@ -60,9 +69,9 @@ def explain(job: Job, error: Exception) -> str:
         smaller = (
             f"Use a smaller batch ({halved[0]})" if halved else "Use a smaller batch or backbone"
         )
-        return f"Out of memory. {smaller}, or spread the run over several GPUs with torchrun."
+        return f"Out of memory. {smaller}, --save-memory, or several GPUs with torchrun."
     if isinstance(error, OSError) and (error.errno or "written" in str(error)):
         return f"{error}. Once that is mended, the same command resumes the run."
     with suppress(OSError):
-        write_text(job.folder / "error.txt", "".join(traceback.format_exception(error)))
-    return f"{type(error).__name__}: {error} (the traceback is in {job.folder / 'error.txt'})"
+        write_text(job.spec.folder / "error.txt", "".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {error} (the traceback is in {job.spec.folder / 'error.txt'})"

@@ -5,90 +5,98 @@ from statistics import fmean
 
 import pandas as pd
 
-from kinbench.files import discard_partial, write_text
+from kinbench.files import discard_partial
 from kinbench.progress import say
-from kinbench.result import LogLine, Result, Training
-from kinbench.runs.folder import (
-    LOG,
-    REPORT,
-    RESULT,
-    SCORE_COLUMNS,
-    SCORES,
-    locked,
-    read_table,
-    write_table,
-)
+from kinbench.result import ListRecord, LogLine, Provenance, Result, Training
+from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, read_table, versions, write_run
 from kinbench.runs.folds import FoldOutcome, fold_done, work_file
 from kinbench.runs.job import Job
+from kinbench.runs.provenance import headline, provenance_fields
 from kinbench.stats.angles import angle_std, mean_angles
 from kinbench.stats.views import folds_of, looks_reversed, views_of
 
 
 def is_finished(job: Job) -> bool:
-    return (job.folder / RESULT).exists()
+    return (job.spec.folder / RESULT).exists()
 
 
 def finish(job: Job) -> list[Result]:
     """The job's results, or none yet if another process still has a fold to do."""
-    with locked(job.folder, "result"):
+    with locked(job.spec.folder, "result"):
         if not is_finished(job):
-            if not all(fold_done(job, fold) for fold in range(len(job.session.dataset.splits))):
+            if not all(fold_done(job, fold) for fold in job.folds):
                 return []
             # The first rule's result marks the whole job as finished, so it comes last.
             for rule in reversed(job.selections):
                 _write(job, rule)
-        shutil.rmtree(job.folder / "work", ignore_errors=True)
-    return [Result.read(job.folder_of(rule)) for rule in job.selections]
+        shutil.rmtree(job.spec.folder / "work", ignore_errors=True)
+    return results_of(job)
+
+
+def results_of(job: Job) -> list[Result]:
+    rules = [job.only] if job.only else job.selections
+    return [Result.read(job.spec_for(rule).folder) for rule in rules]
 
 
 def _write(job: Job, rule: str) -> None:
-    from kinbench.report.html import report_page
-
-    dataset, source, folder = job.session.dataset, job.session.source, job.folder_of(rule)
-    folds = range(len(dataset.splits))
+    dataset = job.session.dataset
     outcomes = [
         FoldOutcome.model_validate_json(work_file(job, fold, f"{rule}.json").read_bytes())
-        for fold in folds
+        for fold in job.folds
     ]
     scores = pd.concat(
-        (read_table(work_file(job, fold, f"{rule}.parquet"), SCORE_COLUMNS) for fold in folds),
+        (read_table(work_file(job, fold, f"{rule}.parquet"), SCORE_COLUMNS) for fold in job.folds),
         ignore_index=True,
     )
-    if auc := looks_reversed(folds_of(scores, "published")[0].validation):
-        say(
-            f"{job.name} looks reversed: its validation AUC is {auc:.2f}. Higher scores must "
-            "mean kin, so negate a distance."
-        )
-    trained = outcomes[:1] if source else outcomes
+    weights = job.spec.weights_sha256 or job.spec.backbone_name
+    spec = job.spec_for(rule).model_copy(
+        update={
+            "weights_used": weights if any(each.uses_backbone for each in outcomes) else None,
+            "detector_sha256": outcomes[0].detector_sha256,
+        }
+    )
+    trained = outcomes[:1] if spec.source else outcomes
     log = [line for outcome in trained for line in outcome.log]
     angles = mean_angles([outcome.angles for outcome in outcomes])
     result = Result(
-        method=job.name_of(rule),
-        protocol=dataset.name,
-        protocol_version=dataset.protocol.spec.version,
-        official_lists=dataset.official and not (source and not source.result.official_lists),
-        synthetic=dataset.protocol.synthetic or bool(source and source.result.synthetic),
-        backbone=job.session.backbone.name,
-        budget=job.budget,
-        seed=job.seed,
-        trained_on=source.result.protocol if source else None,
+        **headline(spec),
         about=job.method.about,
         views=views_of(scores),
         angles=angles,
         angle_std=angle_std(angles),
         faces=outcomes[0].faces,
-        dropped_pairs=dataset.dropped_pairs,
         training=_training(rule, log, [line for outcome in trained for line in outcome.selected]),
-        provenance=job.provenance(outcomes[0].detector_sha256),
+        provenance=Provenance(
+            **provenance_fields(spec),
+            command=spec.command,
+            key=spec.key,
+            versions=versions("torch", "onnxruntime", "opencv-python-headless", "pillow"),
+            lists={
+                role: ListRecord(file=each.path.name, blob=each.blob, official=each.official)
+                for role, each in dataset.root.lists.items()
+            },
+        ),
     )
-    discard_partial(folder)
-    write_table(folder / SCORES, scores)
-    write_text(folder / LOG, "".join(line.model_dump_json() + "\n" for line in log))
-    write_text(
-        folder / REPORT,
-        report_page(result, scores, log, outcomes[0].projection, dataset.protocol.spec.published),
+    _warn_of_poor_scores(result, scores)
+    discard_partial(spec.folder)
+    published = dataset.protocol.spec.published
+    write_run(
+        spec.folder, result, scores, log, projection=outcomes[0].projection, published=published
     )
-    write_text(folder / RESULT, result.stored_json())
+
+
+def _warn_of_poor_scores(result: Result, scores: pd.DataFrame) -> None:
+    if (auc := looks_reversed(folds_of(scores, "published")[0].validation)) is not None:
+        say(
+            f"{result.method} looks reversed: its validation AUC is {auc:.2f}. Higher scores must "
+            "mean kin, so negate a distance."
+        )
+    training = result.training
+    if training and training.validation_auc < training.untrained_validation_auc:
+        say(
+            f"{result.method} is worse than untrained: its validation AUC fell from "
+            f"{training.untrained_validation_auc:.3f} to {training.validation_auc:.3f}."
+        )
 
 
 def _training(rule: str, log: list[LogLine], selected: list[LogLine]) -> Training | None:

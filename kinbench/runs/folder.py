@@ -1,10 +1,11 @@
 """The files of a run. result.json is written last, so a run that has it is whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -13,9 +14,9 @@ from pyarrow import parquet
 
 from kinbench.data.delimited import MAX_ROWS
 from kinbench.errors import KinbenchError
-from kinbench.files import replacing
+from kinbench.files import replacing, write_text
 from kinbench.progress import say
-from kinbench.result import Result, require_version
+from kinbench.result import LogLine, Result, require_version
 
 TABLE_VERSION = 1
 MAX_TABLE_ROWS = 4 * MAX_ROWS
@@ -52,6 +53,23 @@ def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
         raise KinbenchError(f"{path} is missing or damaged: {error}") from error
 
 
+def write_run(
+    folder: Path,
+    result: Result,
+    scores: pd.DataFrame,
+    log: Sequence[LogLine] = (),
+    **for_report: Any,
+) -> None:
+    """The caller must hold the folder's lock."""
+    from kinbench.report.html import report_page
+
+    write_table(folder / SCORES, scores[SCORE_COLUMNS])
+    if result.protocol_version is not None:
+        write_text(folder / LOG, "".join(line.model_dump_json() + "\n" for line in log))
+    write_text(folder / REPORT, report_page(result, scores, log, **for_report))
+    write_text(folder / RESULT, result.stored_json())
+
+
 def read_result(run: Result | str | Path) -> Result:
     return run if isinstance(run, Result) else Result.read(Path(run).expanduser())
 
@@ -65,7 +83,7 @@ def read_scores(run: Result | str | Path) -> pd.DataFrame:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those installed: faces that need no aligning need no insightface."""
+    """Of those installed: faces that need no aligning need no onnxruntime."""
     found = {"python": python_version()}
     for name in ("kinbench", "numpy", "pandas", "scipy", *packages):
         with suppress(metadata.PackageNotFoundError):

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn import functional
 
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints, distributed, selection
-from kinbench.engine.methods import build, training_info
+from kinbench.engine.methods import BackboneUse, build, training_info
 from kinbench.engine.scoring import Scored, Scorer
 from kinbench.engine.trainer import Plan, Trainer
+from kinbench.engine.trunk import trunk_layers
 from kinbench.errors import KinbenchError
 from kinbench.files import discard_partial, write_text
 from kinbench.method import TrainingInfo
@@ -34,10 +36,11 @@ class FoldOutcome(Record):
     projection: Projection | None
     faces: dict[str, int]
     detector_sha256: str | None
+    uses_backbone: bool
 
 
 def work_file(job: Job, fold: int, name: str) -> Path:
-    return job.folder / "work" / f"fold{fold}" / name
+    return job.spec.folder / "work" / f"fold{fold}" / name
 
 
 def fold_done(job: Job, fold: int) -> bool:
@@ -48,9 +51,9 @@ def run_fold(job: Job, fold: int) -> None:
     with ExitStack() as held:
 
         def still_to_do() -> bool:
-            held.enter_context(locked(job.folder, f"fold{fold}"))
+            held.enter_context(locked(job.spec.folder, f"fold{fold}"))
             discard_partial(work_file(job, fold, ""))
-            return not (fold_done(job, fold) or (job.folder / RESULT).exists())
+            return not (fold_done(job, fold) or (job.spec.folder / RESULT).exists())
 
         if not distributed.from_leader(still_to_do):
             return
@@ -62,19 +65,17 @@ def run_fold(job: Job, fold: int) -> None:
             _evaluate(job, fold, rule, pairs)
 
 
-def _scorer(job: Job, info: TrainingInfo, member: int) -> Scorer:
-    session = job.session
-    method = build(
-        job.method, job.config, session.backbone, info, session.device, job.seed + 1000 * member
-    )
-    return Scorer(method, session.faces(training=job.trains))
+def _scorer(job: Job, info: TrainingInfo, member: int, use: BackboneUse) -> Scorer:
+    session, seed = job.session, job.spec.seed + 1000 * member
+    method = build(job.method, job.config, session.backbone, info, session.device, seed, use)
+    return Scorer(method, session.faces(training=job.trains), session.frozen_outputs)
 
 
 def _train(job: Job, fold: int, member: int) -> None:
     files = {rule: job.checkpoint(rule, fold, member) for rule in job.selections}
     if distributed.from_leader(lambda: all(file.exists() for file in files.values())):
         return
-    dataset, options = job.session.dataset, job.session.options
+    dataset, spec = job.session.dataset, job.spec
     split, members = dataset.splits[fold], job.method.ensemble_size(job.config)
     train = split.train[split.train["label"]]
     if members > 1:
@@ -82,24 +83,25 @@ def _train(job: Job, fold: int, member: int) -> None:
             part for held_out, part in enumerate(family_folds(train, members)) if held_out != member
         )
     training = TrainingSet.of(train)
-    info = training_info(training)
-    scorer = _scorer(job, info, member)
+    info, use = training_info(training), BackboneUse()
+    scorer = _scorer(job, info, member, use)
     resume_file = work_file(job, fold, f"resume{member}.safetensors")
     log: list[LogLine] = []
     selected = {}
     if job.trains:
         plan = Plan(
-            seed=job.seed + 1000 * member,
-            faces=dataset.protocol.quick_faces // members if options.budget == "quick" else None,
+            seed=spec.seed + 1000 * member,
+            faces=dataset.protocol.quick_faces // members if spec.budget == "quick" else None,
             selections=job.selections,
-            title=job.name if len(dataset.splits) == 1 else f"{job.name}, fold {fold + 1}",
+            title=spec.name if len(job.folds) == 1 else f"{spec.name}, fold {fold + 1}",
             resume_file=resume_file,
-            save_every_seconds=options.checkpoint_seconds,
-            compile=options.compile,
+            save_every_seconds=spec.checkpoint_seconds,
+            compile=spec.compile,
+            save_memory=spec.save_memory,
         )
         trainer = Trainer(scorer, training, split.select, plan)
         weights = trainer.train()
-        frozen_layers = scorer.frozen
+        frozen_layers = scorer.stem.length
         log = [
             line.model_copy(update={"fold": fold, "member": member}) for line in trainer.done.log
         ]
@@ -107,11 +109,12 @@ def _train(job: Job, fold: int, member: int) -> None:
             selected = {rule: [selection.best(rule, candidates).model_dump()] for rule in files}
     else:
         # Every fold scores the same faces, and frozen layers remember them.
-        frozen_layers = len(scorer.method.backbone.trunk) if len(dataset.splits) > 1 else 0
+        frozen_layers = len(trunk_layers(scorer.method)) if len(job.folds) > 1 else 0
         weights = dict.fromkeys(files, checkpoints.snapshot(scorer.method))
     description = {
         "training": info._asdict(),
         "frozen_layers": frozen_layers,
+        "uses_backbone": use.seen,
         "log": [line.model_dump() for line in log],
         "seen": seen_in([split.train, split.select] if job.trains else [], dataset),
     }
@@ -133,11 +136,13 @@ def _train(job: Job, fold: int, member: int) -> None:
 
 
 def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
-    scores, log, selected = [], [], []
+    faces = kin_faces(pairs[pairs["role"].eq("test") & pairs["view"].eq("published")])
+    scores, embeddings, log, selected, use = [], [], [], [], BackboneUse()
     for member in range(job.method.ensemble_size(job.config)):
         file = job.checkpoint(rule, fold, member)
         sections, description = checkpoints.load(file)
-        scorer = _scorer(job, TrainingInfo(**description["training"]), member)
+        use.seen |= description.get("uses_backbone", False)
+        scorer = _scorer(job, TrainingInfo(**description["training"]), member, use)
         try:
             scorer.method.load_state_dict(sections["model"])
         except RuntimeError as error:
@@ -145,6 +150,7 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         scorer.freeze_stem(description["frozen_layers"])
         scored = scorer.score(pairs)
         scores.append(scored.scores)
+        embeddings.append(_embeddings(scorer, scored, faces["name"].tolist()))
         log += description["log"]
         selected += description["selected"]
 
@@ -153,15 +159,16 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         colours = colour_distances(store.colours, *scorer.faces.sides(pairs))
         table = pairs.assign(score=np.mean(scores, axis=0), colour_distance=colours)
         write_table(work_file(job, fold, f"{rule}.parquet"), table[SCORE_COLUMNS])
-        faces = kin_faces(pairs[pairs["role"].eq("test") & pairs["view"].eq("published")])
-        embeddings = _embeddings(scorer, scored, faces["name"].tolist())
+        # Side by side, the members' unit vectors have the mean of their cosines as their cosine.
+        joined = np.hstack(embeddings)
         outcome = FoldOutcome(
             log=log,
             selected=selected,
-            angles=angles_of(embeddings, faces),
-            projection=None if fold else project(embeddings, faces["group"]),
+            angles=angles_of(joined, faces),
+            projection=None if fold else project(joined, faces["group"]),
             faces=store.counts(),
             detector_sha256=store.detector,
+            uses_backbone=use.seen,
         )
         write_text(work_file(job, fold, f"{rule}.json"), outcome.model_dump_json())
 
@@ -171,4 +178,4 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
 @torch.no_grad()
 def _embeddings(scorer: Scorer, scored: Scored, names: list[str]) -> np.ndarray:
     rows = np.searchsorted(scored.numbers, scorer.faces.numbers(names))
-    return scorer.method.embedding(scored.encodings).cpu().numpy()[rows]
+    return functional.normalize(scorer.method.embedding(scored.encodings)).cpu().numpy()[rows]

@@ -1,10 +1,12 @@
 """The trained run that `--from` names."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from kinbench.backbones.catalogue import BackboneSource
+from kinbench.backbones.packs import PACKS, pack_model
 from kinbench.data.flaws import leak
 from kinbench.data.pairs import FAMILIES, distinct
 from kinbench.engine import checkpoints
@@ -12,6 +14,7 @@ from kinbench.errors import KinbenchError
 from kinbench.files import digest_of, file_digest
 from kinbench.runs.dataset import Dataset
 from kinbench.runs.folder import read_result
+from kinbench.runs.provenance import spec_of
 
 
 def seen_in(tables: list[pd.DataFrame], dataset: Dataset) -> dict[str, list[str]]:
@@ -38,20 +41,42 @@ class SourceRun:
         self.digest = digest_of(
             [self.result.method, self.result.provenance.key, *map(file_digest, self.checkpoints)]
         )
+        self.spec = spec_of(self.result)
+
+    @property
+    def as_trained(self) -> dict[str, Any]:
+        """The fields of a RunSpec that evaluating a model elsewhere cannot change."""
+        names = {"method_name", "selection", "seed", "budget", "settings", "precision"}
+        return self.spec.model_dump(include=names)
 
     def method(self, given: list[str]) -> str:
         """A result file may name an installed method, but never a file to run."""
-        reference = self.result.provenance.method_reference or ""
+        reference = self.spec.method
         if not given and ".py:" in reference:
             raise KinbenchError(
                 f"This run's method came from a file. If you trust it, add --method {reference}"
             )
-        if given and [each.rpartition(":")[2] for each in given] != [reference.rpartition(":")[2]]:
-            raise KinbenchError(f"{self.folder} holds the method {reference}, and no other.")
+        own = (self.spec.method_name, self.spec.name)
+        if len(given) > 1 or (given and given[0].rpartition(":")[2] not in own):
+            raise KinbenchError(f"{self.folder} holds the method {self.spec.name}, and no other.")
         return given[0] if given else reference
 
+    def detector(self, beside_backbone: str) -> str:
+        """The run's own detector, from where it was or else from beside the backbone."""
+        own, sha256 = self.spec.detector, self.spec.detector_sha256
+        if own in PACKS:
+            return own
+        for place in (each for each in (own, beside_backbone) if each and Path(each).exists()):
+            if sha256 in (None, file_digest(pack_model(place, "detector"))):
+                return place
+        if own and sha256:
+            raise KinbenchError(
+                f"The detector of {self.folder} is no longer at {own}. Name it with --detector."
+            )
+        return beside_backbone
+
     def refuse_misuse(self, dataset: Dataset, backbone: BackboneSource) -> None:
-        if backbone.sha256 != self.result.provenance.weights_sha256:
+        if backbone.sha256 != self.spec.weights_sha256:
             raise KinbenchError(
                 f"{self.folder} was trained on other weights than {backbone.name}. Pass "
                 "that --backbone."

@@ -23,7 +23,8 @@ class Roc(NamedTuple):
             np.bincount(level[side], minlength=len(negated) + 1).cumsum()
             for side in (label, ~label)
         )
-        return cls(np.append(np.inf, -negated), kin / kin[-1], non_kin / non_kin[-1], level)
+        thresholds = np.concatenate([[np.inf], -negated])
+        return cls(thresholds, kin / kin[-1], non_kin / non_kin[-1], level)
 
     @property
     def auc(self) -> float:

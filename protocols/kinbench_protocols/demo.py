@@ -1,4 +1,3 @@
-import hashlib
 from itertools import product
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pandas as pd
 from filelock import FileLock
 from PIL import Image
 
-from kinbench import Protocol, Spec, cache_folder, pair_table, with_non_kin
+from kinbench import Protocol, Spec, cache_folder, file_digest, pair_table, with_non_kin
 from kinbench_protocols import drawing
 
 SEED = 0
@@ -34,8 +33,8 @@ class Demo(Protocol):
     synthetic = True
 
     def own_data(self) -> Path:
-        recipe = Path(__file__).read_bytes() + Path(drawing.__file__).read_bytes()
-        folder = cache_folder("demo", hashlib.sha256(recipe).hexdigest()[:16])
+        recipe = "".join(file_digest(file)[:8] for file in (__file__, drawing.__file__))
+        folder = cache_folder("demo", recipe)
         with FileLock(folder / "lock"):
             if not (folder / "complete").exists():
                 write_families(folder, FAMILIES, self.face_size)
@@ -87,5 +86,5 @@ def _draw(group_traits: np.ndarray, size: int, random: np.random.RandomState) ->
     )
     female = np.tile([0, 1, 0, 1], (count, 1))
     people = traits.reshape(-1, drawing.TRAITS), age.ravel(), female.ravel()
-    traits, age, female = (values.repeat(PICTURES, axis=0) for values in people)
-    return drawing.draw_faces(traits, age, female, size, random)
+    traits, ages, sexes = (values.repeat(PICTURES, axis=0) for values in people)
+    return drawing.draw_faces(traits, ages, sexes, size, random)

@@ -1,8 +1,17 @@
 import pandas as pd
 
-from kinbench import DataRoot, KinbenchError, Protocol, Split, pair_table, read_table, with_non_kin
+from kinbench import (
+    DataRoot,
+    KinbenchError,
+    Protocol,
+    Split,
+    family_folds,
+    pair_table,
+    read_table,
+    with_non_kin,
+)
 from kinbench_protocols.fiw import races_of, with_races
-from kinbench_protocols.fiw_tracks import halves, track_spec
+from kinbench_protocols.fiw_tracks import track_spec
 
 TRACK = "Track3"
 MAX_SEARCH_PAIRS = 3_000_000
@@ -33,7 +42,7 @@ class FIWRetrieval(Protocol):
                 ),
             )
         else:
-            kin, tested = halves(kin)
+            kin, tested = family_folds(kin, 2)
             test = every_pair(*search_within(tested, data))
         probes_of_kin, relatives = search_within(kin, data)
         found = probes_of_kin.merge(relatives, left_on="first_family", right_on="second_family")

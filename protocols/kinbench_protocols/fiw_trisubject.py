@@ -1,12 +1,10 @@
-import hashlib
 from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
-from kinbench import DataRoot, Protocol, Split, pair_table, with_non_kin
+from kinbench import DataRoot, Protocol, Split, family_folds, file_digest, pair_table, with_non_kin
 from kinbench_protocols.fiw import races_of, with_races
-from kinbench_protocols.fiw_tracks import halves, track_spec
+from kinbench_protocols.fiw_tracks import track_spec
 
 # Track 2 numbers its test faces otherwise than Track 1 does, so they have a folder of their own.
 TRACK = "Track2"
@@ -26,7 +24,7 @@ class FIWTrisubject(Protocol):
         else:
             validation, test = (
                 with_non_kin(kin, seed=self.spec.version, match=["relation"])
-                for kin in halves(validation[validation["label"]])
+                for kin in family_folds(validation[validation["label"]], 2)
             )
         return [Split(train, validation, validation, test)]
 
@@ -35,14 +33,14 @@ class FIWTrisubject(Protocol):
 
     def _test(self, data: DataRoot) -> pd.DataFrame:
         """The list names each face once. Only copies of one image show which rows are a family."""
-        by_content: dict[bytes, str] = {}
+        by_content: dict[str, str] = {}
 
         @cache
         def first_copy(listed: str) -> str:
             name = f"{TRACK}/{listed}"
             if (file := data.locate_image(name)) is None:
                 return name
-            return by_content.setdefault(hashlib.sha256(Path(file).read_bytes()).digest(), name)
+            return by_content.setdefault(file_digest(file), name)
 
         triples = self.read(data, "test triples").drop(columns=["first_family", "second_family"])
         faces = ["first", "companions", "second"]
