@@ -6,6 +6,7 @@ import torch
 
 from workloads import RFIW_FACES, write_faces
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 FIGURES = []
 
 

@@ -20,16 +20,17 @@ from workloads import CPU_PRECISIONS, pairs_over, scorer, seconds, stored, wait_
 _in_this_process = {}
 
 
-def set_up(name, files, where, precision):
+def set_up(name, files, where, precision, save_memory):
     pairs = pairs_over(files, 4 * len(files))
     if precision is None:
         _in_this_process["step"] = paper_procedure.stepper(name, pairs, where)
         return
     ours = scorer(name, "random:iresnet100", stored(files, Device.choose(where, precision)))
     trainer = Trainer(ours, TrainingSet.of(pairs), pairs, Plan(seed=0, faces=None))
-    draws = trainer.stages[0].sampler.draws(trainer.training, np.random.default_rng(0))
-    stepper = Stepper(ours, trainer.stages[0], compiled=where == "cuda")
-    _in_this_process["step"] = lambda: stepper(trainer.batch(next(draws)))
+    [stage] = trainer.stages
+    batches = trainer.batches(stage.sampler.draws(trainer.training, np.random.default_rng(0)))
+    stepper = Stepper(ours, stage, compile=where == "cuda", save_memory=save_memory)
+    _in_this_process["step"] = lambda: stepper(next(batches))
 
 
 def take_steps(count, where):
@@ -45,9 +46,9 @@ def peak_bytes(where):
 
 
 @contextmanager
-def warmed_up(name, files, where, precision, steps):
+def warmed_up(name, files, where, precision, steps, save_memory=False):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(set_up, name, files, where, precision).result()
+        pool.submit(set_up, name, files, where, precision, save_memory).result()
         pool.submit(take_steps, steps, where).result()
         yield (
             lambda: pool.submit(take_steps, steps, where).result(),
@@ -74,3 +75,6 @@ def test_step(benchmark, record, files, name, where, precision):
         record("kinbench, seconds a step", benchmark.stats["min"] / steps)
         record("kinbench, peak GB", peak())
     record("times faster", theirs / benchmark.stats["min"])
+    with warmed_up(name, files[:1000], where, precision, steps, save_memory=True) as (work, peak):
+        record("with --save-memory, seconds a step", seconds(work) / steps)
+        record("with --save-memory, peak GB", peak())

@@ -7,11 +7,13 @@ import ast
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from unittest.mock import patch
 
 from kinbench.files import digest_of
 
@@ -21,6 +23,7 @@ _NOT_PLUGIN_CODE = {
     *("pandas", "PIL", "pyarrow", "pydantic", "safetensors", "scipy", "sklearn", "torch"),
     *sys.stdlib_module_names,
 }
+LONE_FILE_PREFIX = "kinbench_file_"
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 # The content of source files, by path.
@@ -52,20 +55,24 @@ def compiled(path: str) -> CodeType:
     return compile(_content(path), path, "exec", dont_inherit=True)
 
 
-def pin(sources: Sources) -> None:
-    """For a worker process: from now on, import these files as they were, not as they are."""
-    _pinned.update(sources)
+@contextmanager
+def pinned(sources: Sources) -> Iterator[None]:
+    """Within this, Python imports these files as they were, not as they are."""
     usual = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         return compiled(loader.path) if loader.path in _pinned else usual(loader, name)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+    with patch.dict(_pinned, sources), patch.object(SourceFileLoader, "get_code", get_code):
+        yield
 
 
-def remember(plugin: type) -> None:
+def activate(plugin: type) -> None:
+    """Let it import its own helpers from now on, and note what they hold."""
+    if plugin.__module__.startswith(LONE_FILE_PREFIX):
+        import_from(Path(sys.modules[plugin.__module__].__file__ or "").parent)
     for name in _with_imports(_packages_of(plugin)):
-        if name not in _imported:
+        if name not in _imported and not name.startswith(LONE_FILE_PREFIX):
             _imported[name] = _read(_with_imports([name]).values())
 
 

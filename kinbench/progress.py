@@ -2,12 +2,12 @@
 
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
-SECONDS_BETWEEN_LINES = 15
+from tqdm import tqdm
+
+_IN_A_LOG = {"delay": 15, "mininterval": 15, "bar_format": "{desc}: {n}/{total}, {remaining} left"}
 _CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -17,41 +17,18 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    tqdm.write(printable(message), sys.stderr)
+
+
+class _LogLines(tqdm):
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            say(str(self))
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Give a function to call with each amount of finished work."""
-    if not sys.stderr.isatty():
-        yield _log_lines(title, total, done)
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("left"),
-    )
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(printable(title), total=total, completed=done)
-        yield lambda amount: bar.advance(task, amount)
-
-
-def _log_lines(title: str, total: int, done: int) -> Callable[[int], None]:
-    started = spoken = time.monotonic()
-    done_before = done
-
-    def advance(amount: int) -> None:
-        nonlocal done, spoken
-        done += amount
-        now = time.monotonic()
-        if now - spoken >= SECONDS_BETWEEN_LINES:
-            spoken = now
-            left = (now - started) / (done - done_before) * (total - done)
-            say(f"{title}: {done:,}/{total:,}, {timedelta(seconds=round(left))} left")
-
-    return advance
+    kind, options = (tqdm, {}) if sys.stderr.isatty() else (_LogLines, _IN_A_LOG)
+    with kind(desc=printable(title), total=total, initial=done, leave=False, **options) as bar:
+        yield bar.update

@@ -1,6 +1,6 @@
 """The protocol contract: which pairs train, select, calibrate and test."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -28,6 +28,12 @@ class Split:
     test: pd.DataFrame
     # A method that does not train on this split may take its threshold from more pairs.
     validation_untrained: pd.DataFrame | None = None
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {role: table for role, table in vars(self).items() if table is not None}
+
+    def map(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> Split:
+        return Split(**{role: change(table) for role, table in self.tables().items()})
 
 
 class Protocol:

@@ -66,7 +66,7 @@ def load[T](kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
         ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise BrokenPlugin(f"The {kind} '{reference}' must subclass kinbench.{base.__name__}.")
-    plugin_source.remember(found)
+    plugin_source.activate(found)
     return name, found
 
 
@@ -107,7 +107,7 @@ def _from_file(file: Path, class_name: str) -> Any:
     if not file.is_file():
         raise KinbenchError(f"There is no file {file}.")
     file = file.resolve()
-    module = ModuleType(f"kinbench_file_{digest_of(str(file))[:12]}")
+    module = ModuleType(plugin_source.LONE_FILE_PREFIX + digest_of(str(file))[:12])
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     plugin_source.import_from(file.parent)

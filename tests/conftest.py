@@ -5,9 +5,13 @@ import pytest
 from hypothesis import settings
 
 import kinbench
+from helpers import TINY, write_teamcnu
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 REAL_DATA = os.environ.get("KINBENCH_DATA")
 
 
@@ -37,7 +41,25 @@ def buffalo_s(real_data):
 
 
 @pytest.fixture(scope="session")
-def demo_runs(tmp_path_factory):
-    """Every baseline on the demo, by name."""
-    results = kinbench.run(out=tmp_path_factory.mktemp("runs"), device="cpu")
+def demo_runs(tmp_path_factory, worker_id):
+    """Every baseline on the demo, by name. Parallel workers share the runs."""
+    shared = tmp_path_factory.getbasetemp()
+    results = kinbench.run(
+        out=shared / ("demo" if worker_id == "master" else "../demo"), device="cpu"
+    )
     return {result.method: result for result in results}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_teamcnu(tmp_path / "data")
+
+
+@pytest.fixture
+def run(root, tmp_path):
+    def on_made_up_fiw(method="teamcnu", protocol="fiw", **options):
+        return kinbench.run(
+            protocol, method, **{"data": root, "out": tmp_path / "runs", **TINY, **options}
+        )
+
+    return on_made_up_fiw

@@ -10,8 +10,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from PIL import Image
+from typer.testing import CliRunner
 
 import kinbench
+from kinbench.cli.main import app
 
 COMMAND = [sys.executable, "-m", "kinbench"]
 RACES = ("African", "Asian", "Caucasian", "Indian")
@@ -25,6 +27,11 @@ def cli(*words, check=True, **options):
     done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def in_process(*words):
+    """The command without the seconds that starting Python takes. A mistake raises its error."""
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
 def write_image(path, seed, size=(16, 16)):

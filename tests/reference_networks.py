@@ -1,6 +1,9 @@
 """Plain forward passes over each file layout's own keys, making up weights as they go."""
 
+import numpy as np
+import onnx
 import torch
+from onnx import helper, numpy_helper
 from torch.nn import functional as F
 
 
@@ -139,3 +142,56 @@ def vggface2(rgb, squeeze_excite):
         ).relu()
     w["fc.weight"] = torch.zeros(10, 2048)
     return w, x.mean((2, 3)), x
+
+
+def write_onnx(path, last="BatchNormalization", seed=0):
+    """The shapes of both of insightface's recognisers: depthwise, pre-norm and projected."""
+    random, nodes, constants = np.random.RandomState(seed), [], []
+
+    def node(op, inputs, *shapes, **attributes):
+        for shape in shapes:
+            values = (
+                random.rand(*shape) + 0.5
+                if len(shape) == 1
+                else random.randn(*shape) / np.prod(shape[1:]) ** 0.5
+            )
+            constants.append(numpy_helper.from_array(values.astype("f"), f"c{len(constants)}"))
+            inputs = [*inputs, constants[-1].name]
+        nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], **attributes))
+        return [nodes[-1].output[0]]
+
+    x = node(
+        "PRelu",
+        node("Conv", ["input"], (16, 3, 3, 3), (16,), strides=[4, 4], pads=[1] * 4),
+        (16, 1, 1),
+    )
+    branch = node(
+        "Conv",
+        node("BatchNormalization", x, *[(16,)] * 4),
+        (16, 1, 3, 3),
+        (16,),
+        group=16,
+        strides=[2, 2],
+        pads=[1] * 4,
+    )
+    x = node(
+        "Add",
+        node("Conv", x, (16, 16, 1, 1), strides=[2, 2]) + node("Conv", branch, (16, 16, 1, 1)),
+    )
+    x = node("Add", x + node("Conv", node("Relu", x), (16, 8, 3, 3), group=2, pads=[1] * 4))
+    x = node("Conv", node("PRelu", node("Conv", x, (32, 16, 1, 1)), (32, 1, 1)), (4, 32, 1, 1))
+    x = node("Gemm", node("Flatten", x), (10, 4 * 14 * 14), (10,), transB=1)
+    x = node(last, x, *[(10,)] * 4, epsilon=0.01)
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+        for name, shape in (("input", ["N", 3, 112, 112]), (x[0], ["N", 10]))
+    ]
+    onnx.save(
+        helper.make_model(
+            helper.make_graph(nodes, "net", *ends, constants),
+            opset_imports=[helper.make_opsetid("", 11)],
+            ir_version=6,
+        ),
+        path,
+    )
+    return path

@@ -3,18 +3,15 @@ import os
 import pickle
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
-from kinbench.backbones.frozen import FrozenStem, for_inference
-from kinbench.backbones.prelu import PReLU
-from onnx import helper, numpy_helper
 from safetensors.torch import save_file
 
 import reference_networks as reference
 from kinbench import KinbenchError, load_backbone
 from kinbench.backbones.layers import DepthwiseConv
+from kinbench.engine.frozen import FrozenOutputs, FrozenStem, for_inference
 
 
 @pytest.fixture
@@ -118,58 +115,6 @@ def test_a_file_that_would_run_code_is_refused(tmp_path, form):
     assert not (tmp_path / "ran").exists()
 
 
-def write_onnx(path, last="BatchNormalization"):
-    """The shapes of both of insightface's recognisers: depthwise, pre-norm and projected."""
-    random, nodes, constants = np.random.RandomState(0), [], []
-
-    def node(op, inputs, *shapes, **attributes):
-        for shape in shapes:
-            values = (
-                random.rand(*shape) + 0.5
-                if len(shape) == 1
-                else random.randn(*shape) / np.prod(shape[1:]) ** 0.5
-            )
-            constants.append(numpy_helper.from_array(values.astype("f"), f"c{len(constants)}"))
-            inputs = [*inputs, constants[-1].name]
-        nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], **attributes))
-        return [nodes[-1].output[0]]
-
-    x = node(
-        "PRelu",
-        node("Conv", ["input"], (8, 3, 3, 3), (8,), strides=[4, 4], pads=[1] * 4),
-        (8, 1, 1),
-    )
-    branch = node(
-        "Conv",
-        node("BatchNormalization", x, *[(8,)] * 4),
-        (8, 1, 3, 3),
-        (8,),
-        group=8,
-        strides=[2, 2],
-        pads=[1] * 4,
-    )
-    x = node(
-        "Add", node("Conv", x, (16, 8, 1, 1), strides=[2, 2]) + node("Conv", branch, (16, 8, 1, 1))
-    )
-    x = node("Add", x + node("Conv", node("Relu", x), (16, 8, 3, 3), group=2, pads=[1] * 4))
-    x = node("Conv", node("PRelu", node("Conv", x, (32, 16, 1, 1)), (32, 1, 1)), (4, 32, 1, 1))
-    x = node("Gemm", node("Flatten", x), (10, 4 * 14 * 14), (10,), transB=1)
-    x = node(last, x, *[(10,)] * 4, epsilon=0.01)
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("input", ["N", 3, 112, 112]), (x[0], ["N", 10]))
-    ]
-    onnx.save(
-        helper.make_model(
-            helper.make_graph(nodes, "net", *ends, constants),
-            opset_imports=[helper.make_opsetid("", 11)],
-            ir_version=6,
-        ),
-        path,
-    )
-    return path
-
-
 def agreement_with_onnxruntime(file, faces):
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     feed = session.get_inputs()[0].name
@@ -185,22 +130,22 @@ def agreement_with_onnxruntime(file, faces):
 
 
 def test_an_onnx_graph_agrees_with_onnxruntime(tmp_path, faces):
-    assert agreement_with_onnxruntime(write_onnx(tmp_path / "net.onnx"), faces) == (32, 14, 14)
+    assert agreement_with_onnxruntime(reference.write_onnx(tmp_path / "net.onnx"), faces) == (
+        32,
+        14,
+        14,
+    )
     with pytest.raises(KinbenchError, match="operator Einsum is not supported"):
-        load_backbone(str(write_onnx(tmp_path / "odd.onnx", "Einsum")))
+        load_backbone(str(reference.write_onnx(tmp_path / "odd.onnx", "Einsum")))
 
 
 def test_buffalo_s_agrees_with_onnxruntime(buffalo_s, faces):
     assert agreement_with_onnxruntime(buffalo_s / "w600k_mbf.onnx", faces) == (512, 7, 7)
 
 
-@pytest.mark.parametrize(
-    ("fast", "plain", "arguments"),
-    [(PReLU, torch.nn.PReLU, (4,)), (DepthwiseConv, torch.nn.Conv2d, (4, 4, 3, 2, 1, 1, 4))],
-)
-def test_the_fast_layers_equal_torchs(fast, plain, arguments):
+def test_the_depthwise_convolution_equals_torchs():
     torch.manual_seed(0)
-    layers = fast(*arguments).double(), plain(*arguments).double()
+    layers = [each(4, 4, 3, 2, 1, 1, 4).double() for each in (DepthwiseConv, torch.nn.Conv2d)]
     layers[0].weight.data.normal_()
     layers[1].load_state_dict(layers[0].state_dict())
     maps = torch.randn(3, 4, 7, 7, dtype=torch.double, requires_grad=True)
@@ -214,32 +159,16 @@ def test_the_fast_layers_equal_torchs(fast, plain, arguments):
     torch.testing.assert_close(ours, theirs)
 
 
-def test_the_cpus_fast_path_moves_no_score_of_a_full_size_network(monkeypatch):
-    torch.manual_seed(0)
-    backbone = load_backbone("random:iresnet18")
-    faces = torch.randint(256, (8, 3, 112, 112), dtype=torch.uint8)
-
-    @torch.no_grad()
-    def cosines():
-        unit = torch.nn.functional.normalize(backbone(faces).embedding)
-        return unit @ unit.T
-
-    with backbone.trunk_replaced(for_inference(backbone.trunk, torch.float32)):
-        fast = cosines()
-    monkeypatch.setattr("kinbench.backbones.layers.through", lambda f, x, plus=0: f(x) + plus)
-    exact = cosines()
-    assert 0 < (fast - exact).abs().max() < 1e-5
-
-
 def test_folding_and_remembering_change_nothing(faces):
     backbone = load_backbone("random:tiny")
     backbone.train()(faces)
     trunk = backbone.eval().trunk
+    outputs = FrozenOutputs()
     for _ in range(2):
-        stem = FrozenStem(trunk[:5], torch.float32, chunk=4)
+        stem = FrozenStem(trunk[:5], outputs, chunk=4)
         for batch in (faces[:1], faces, faces.float()):
             torch.testing.assert_close(
-                for_inference(trunk[5:], torch.float32)(stem(batch)),
+                for_inference(trunk[5:])(stem(batch)),
                 trunk(batch),
                 atol=1e-5,
                 rtol=1e-4,

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import json
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -80,32 +82,67 @@ def test_the_store_decodes_once_and_follows_content(tmp_path, monkeypatch):
         write_image(tmp_path / "a.png", seed, (112, 112))
         assert np.array_equal(pixels(load(tmp_path), "a.png"), Image.open(tmp_path / "a.png"))
     assert len(decoded) == 2
-    for shard in (tmp_path / "cache").rglob("*.npy"):
-        shard.write_bytes(shard.read_bytes()[:200])
-    assert np.array_equal(pixels(load(tmp_path), "a.png"), Image.open(tmp_path / "a.png"))
+
+
+def swap_two_faces(content):
+    index = json.loads(content)
+    return json.dumps(index | {"faces": index["faces"][::-1]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("files", "damage"),
+    [
+        ("*.npy", lambda content: content[:200]),
+        ("*.npy", lambda content: content[:-5000] + bytes(5000)),
+        ("*.npy", lambda content: content[:-1] + bytes([content[-1] ^ 1])),
+        ("*.json", swap_two_faces),
+        ("*.json", lambda content: content[:30]),
+        ("*.json", lambda content: b"[]"),
+    ],
+)
+def test_a_damaged_store_is_noticed_and_rebuilt(tmp_path, monkeypatch, capsys, files, damage):
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
+    for seed, name in enumerate(("a.png", "b.png")):
+        write_image(tmp_path / name, seed, (112, 112))
+    load(tmp_path)
+    for file in (tmp_path / "cache").rglob(files):
+        file.write_bytes(damage(file.read_bytes()))
+    for complaints in (1, 0):
+        faces = load(tmp_path)
+        assert capsys.readouterr().err.count("is damaged") == complaints
+        for name in ("a.png", "b.png"):
+            assert np.array_equal(pixels(faces, name), Image.open(tmp_path / name))
+
+
+class DotFinder:
+    """Stands in for SCRFD's network. It finds a face whose left eye is a white dot."""
+
+    def __init__(self, *_):
+        pass
+
+    def get_inputs(self):
+        return [SimpleNamespace(name="pixels", shape=[1, 3, "?", "?"])]
+
+    def get_outputs(self):
+        return range(9)
+
+    def run(self, _, feed):
+        [pixels] = feed["pixels"]
+        anchors = [2 * (len(pixels[0]) // stride) ** 2 for stride in (8, 16, 32)]
+        outputs = [np.zeros((count, width)) for width in (1, 4, 10) for count in anchors]
+        rows, columns = np.nonzero(pixels.min(0) > 0.5)
+        if len(rows):
+            # The first anchor is at the origin, and its distances are in strides of 8.
+            points = alignment.TEMPLATE - alignment.TEMPLATE[0] + columns.mean() + rows.mean() * 1j
+            outputs[0][0], outputs[3][0] = 0.9, (0, 0, 9, 9)
+            outputs[6][0] = np.column_stack([points.real, points.imag]).ravel() / 8
+        return outputs
 
 
 def test_unaligned_faces_are_warped_to_the_template_and_misses_counted(tmp_path, monkeypatch):
-    from insightface.model_zoo import scrfd
-    from insightface.utils.face_align import arcface_dst
-
-    class DotFinder:
-        """Stands in for the network: its landmarks are the template, placed by a white dot."""
-
-        use_kps = True
-
-        def __init__(self, *_, **__):
-            pass
-
-        def detect(self, image, **_):
-            rows, columns = np.nonzero(image.min(2) > 200)
-            dot = np.array([columns.mean(), rows.mean()]) if len(rows) else None
-            return None, np.empty(0) if dot is None else (arcface_dst - arcface_dst[0] + dot)[None]
-
-    monkeypatch.setattr(scrfd, "SCRFD", DotFinder)
-    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *_: None)
+    monkeypatch.setattr("onnxruntime.InferenceSession", DotFinder)
     dotted = Image.new("RGB", (150, 130), RED)
-    dotted.paste((255, 255, 255), (69, 29, 72, 32))
+    dotted.paste((255, 255, 255), (67, 27, 74, 34))
     dotted.save(tmp_path / "face.png")
     Image.new("RGB", (64, 64), BLUE).save(tmp_path / "blank.png")
     write_image(tmp_path / "crop.png", 0, (112, 112))

@@ -1,4 +1,4 @@
-"""These need a CUDA device, and neither insightface nor a network."""
+"""These need a CUDA device, and neither onnxruntime nor a network."""
 
 import numpy as np
 import pytest
@@ -32,7 +32,7 @@ def test_a_seed_repeats_and_the_cpu_agrees(tmp_path):
     )
     np.testing.assert_array_equal(scores(first), scores(second))
     [on_cpu] = kinbench.run(from_run=first.folder, device="cpu", precision="float32", out=tmp_path)
-    np.testing.assert_allclose(scores(first), scores(on_cpu), atol=0.05)
+    np.testing.assert_allclose(scores(first), scores(on_cpu), atol=1e-4)
 
 
 def test_cuda_graphs_train_as_eager_steps_do(tmp_path):

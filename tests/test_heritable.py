@@ -10,7 +10,6 @@ from scipy.stats import multivariate_normal
 import kinbench
 from helpers import TINY, write_kinrace, write_teamcnu
 from kinbench import KinbenchError, Labels, TrainingSet
-from kinbench.backbones import frozen
 from kinbench.backbones.layers import Pixels
 from kinbench.engine.device import Device
 from kinbench.stats.roc import Roc
@@ -126,7 +125,6 @@ def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, settin
         passes.update({face.numpy().tobytes() for face in faces if face.any()})
         return forward(self, faces)
 
-    monkeypatch.setattr(frozen, "_MEMORY", frozen._Memory())
     monkeypatch.setattr(Pixels, "forward", counted)
     pairs = kinbench.read_pairs(next(root.rglob("*_train.txt")))
     pairs[["first", "second", "label"]].to_csv(root / "pairs.csv")

@@ -75,7 +75,7 @@ def test_an_entry_holds_no_image_name_or_local_path(tmp_path):
         + entry.scores().to_csv()
         + entry.counts().to_csv()
     )
-    assert not re.search(rf"private|{tmp_path.name}|\.jpg|F00\d\d|face\d", everything)
+    assert not re.search(rf"private|{tmp_path.name}|\.jpg|F00\d\d|\bface\d", everything)
     assert "--method mine.py:Mine" in entry.result.provenance.command
     assert [
         each.recomputed

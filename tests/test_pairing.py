@@ -5,8 +5,7 @@ from itertools import islice, product
 
 import numpy as np
 import pandas as pd
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from kinbench import KinPairs, PersonPairs, SingleFaces, TrainingSet, pair_table
 from kinbench.data.controlled import controlled_pairs

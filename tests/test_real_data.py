@@ -13,15 +13,11 @@ def cosine(real_data, buffalo_s, tmp_path_factory):
     )[0]
 
 
-def test_fiw_at_either_precision(cosine):
-    exact, fast = (cosine("fiw", precision=each) for each in ("float32", "bfloat16"))
+def test_fiw(cosine):
+    exact = cosine("fiw")
     assert exact.views.published.accuracy.value == pytest.approx(0.702, abs=0.005)
     assert len(exact.views.published.by_relation) == 11
     assert exact.faces["not_detected"] < 0.01 * exact.faces["aligned"]
-    for view in ("published", "controlled"):
-        assert fast.views[view].accuracy.value == pytest.approx(
-            exact.views[view].accuracy.value, abs=0.001
-        )
 
 
 def test_kinraces_fiw_part(cosine):

@@ -1,5 +1,4 @@
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,36 +9,12 @@ import torch
 from safetensors.torch import load_file
 
 import kinbench
-from helpers import TINY, cli, plugin, write_image, write_kinrace, write_teamcnu
+from helpers import cli, plugin, write_image, write_kinrace
 from kinbench import KinbenchError, registry
-from kinbench.backbones.catalogue import find_backbone
-from kinbench.data.samplers import TrainingSet
-from kinbench.engine.device import Device
-from kinbench.engine.faces import DeviceFaces
-from kinbench.engine.methods import build, configure, load_method, training_info
-from kinbench.engine.scoring import Scorer
-from kinbench.engine.step import Stepper
-from kinbench.engine.trainer import Plan, Trainer
 from kinbench.runs.dataset import Dataset
-from reference_networks import arcface
 
 TRAINED = [name for name in registry.built_in("method") if name != "cosine"]
 SHORT = {"steps": 4}
-
-
-@pytest.fixture
-def root(tmp_path):
-    return write_teamcnu(tmp_path / "data")
-
-
-@pytest.fixture
-def run(root, tmp_path):
-    def on_made_up_fiw(method="teamcnu", protocol="fiw", **options):
-        return kinbench.run(
-            protocol, method, **{"data": root, "out": tmp_path / "runs", **TINY, **options}
-        )
-
-    return on_made_up_fiw
 
 
 @pytest.mark.parametrize("method", TRAINED)
@@ -67,24 +42,6 @@ def test_a_run_folder_is_whole_and_marked(demo_runs):
     assert {
         result.views.controlled.controls[name].accuracy.value for name in ("same_group", "one_face")
     } == {0.5}
-
-
-def test_the_recorded_command_repeats_the_run_bit_for_bit(run, tmp_path):
-    [first] = run(seed=3, settings={"steps": 4, "lr": "1e-2", "trained_blocks": "none"})
-    done = cli(
-        *shlex.split(first.provenance.command)[1:],
-        "--device",
-        "cpu",
-        "--json",
-        cwd=tmp_path / "data",
-    )
-    [again] = json.loads(done.stdout)
-    assert again["provenance"]["key"] == first.provenance.key
-    assert kinbench.read_scores(tmp_path / "data" / again["folder"]).equals(
-        kinbench.read_scores(first)
-    )
-    [other_seed] = run(seed=4, settings=first.provenance.settings)
-    assert not kinbench.read_scores(other_seed).equals(kinbench.read_scores(first))
 
 
 def test_nothing_is_fitted_on_test_pairs(run, root):
@@ -121,42 +78,6 @@ def test_indexed_scores_equal_pair_by_pair_ones(run, root):
         assert torch.cosine_similarity(
             *backbone(pixels.permute(0, 3, 1, 2)).embedding, dim=0
         ).item() == pytest.approx(score, abs=1e-5)
-
-
-def test_no_change_gets_a_stale_result(run, root, tmp_path):
-    weights, method = (
-        tmp_path / "net.pth",
-        plugin(
-            tmp_path,
-            "import shift\ndef score(self, a, b): return super().score(a, b) * 2",
-            base="Cosine",
-        ),
-    )
-    (tmp_path / "shift.py").write_text("")
-    torch.save(dict(arcface(torch.zeros(1, 3, 112, 112))[0]), weights)
-    listing = root / "sample0/test.txt"
-    changes = [
-        lambda: None,
-        lambda: write_image(root / "Test/test-faces/face311.jpg", 999),
-        lambda: listing.write_text(listing.read_text().partition("\n")[2]),
-        lambda: torch.save(dict(arcface(torch.zeros(1, 3, 112, 112))[0]), weights),
-        lambda: (tmp_path / "mine.py").write_text(
-            (tmp_path / "mine.py").read_text().replace("* 2", "* 3")
-        ),
-        lambda: (tmp_path / "shift.py").write_text("BY = 1"),
-    ]
-    results = []
-    for change in changes:
-        change()
-        results += run(method, backbone=weights)
-    results += run(method, backbone=weights, settings={"steps": 1})
-    assert len({result.folder for result in results}) == len(results)
-    assert results[4].views.published.threshold == pytest.approx(
-        1.5 * results[3].views.published.threshold
-    )
-    written = (results[5].folder / "result.json").stat().st_mtime_ns
-    assert run(method, backbone=weights) == [results[5]]
-    assert (results[5].folder / "result.json").stat().st_mtime_ns == written
 
 
 def test_failures_leave_the_other_results(root, tmp_path):
@@ -264,97 +185,43 @@ def test_an_ensemble_averages_models_that_hold_out_families(run):
     assert [member["training"]["families"] for member in members] == [8, 8, 8]
 
 
-def trainer_for(name, backbone, settings=None, *, quick):
-    dataset, (name, method), device = (
-        Dataset.open("demo", None),
-        load_method(name),
-        Device.choose("cpu"),
+def test_an_ensembles_angles_come_from_all_its_members(run, root, tmp_path):
+    """The first member gives all faces one vector, and the second vectors at right angles."""
+    body = """\
+@classmethod
+def ensemble_size(cls, config): return 2
+def __init__(self, *arguments):
+    super().__init__(*arguments)
+    self.register_buffer("second", torch.tensor(len(list(self.folder.rglob("*-member0*"))) > 0))
+def embedding(self, encodings):
+    return torch.eye(len(encodings)) if self.second else torch.ones(len(encodings), 1)
+"""
+    body += f"import pathlib; folder = pathlib.Path({str(tmp_path)!r})"
+    [result] = run(plugin(tmp_path, body, base="Cosine"), "kinrace", data=write_kinrace(root))
+    # A family's four faces have the mean cosine 1/2, so each has the cosine √(5/8) with its centre.
+    assert [each.intra.value for each in result.angles.values()] == pytest.approx(
+        [37.761] * 2, abs=1e-3
     )
-    training = TrainingSet.of(dataset.splits[0].train)
-    config = configure(name, method, settings or {}, quick=quick, from_scratch=quick)
-    model = build(method, config, find_backbone(backbone), training_info(training), device, 0)
-    faces = DeviceFaces(dataset.faces(dataset.names, align="never", detector=""), device)
-    return Trainer(
-        Scorer(model, faces), training, dataset.splits[0].select, Plan(seed=0, faces=None)
+
+
+def test_training_that_reverses_every_score_is_called_worse_than_untrained(
+    run, monkeypatch, capsys
+):
+    aucs = iter([0.6, 0.0])
+    monkeypatch.setattr(
+        "kinbench.engine.trainer.validation_summary", lambda *_: (next(aucs), 0.5, 0.0)
+    )
+    run(settings={"steps": 1})
+    assert (
+        "worse than untrained: its validation AUC fell from 0.600 to 0.000"
+        in capsys.readouterr().err
     )
 
 
-def take_a_step(trainer, stage, **options):
-    draw = next(stage.sampler.draws(trainer.training, np.random.default_rng(0)))
-    return Stepper(trainer.scorer, stage, **options)(trainer.batch(draw))
-
-
-@pytest.mark.parametrize(
-    ("method", "backbone"),
-    [
-        *((name, "random:iresnet100") for name in TRAINED),
-        ("ustc-nelslip", "random:vggface2-senet50"),
-    ],
-)
-def test_every_method_steps_at_the_papers_shapes(method, backbone):
-    trainer = trainer_for(method, backbone, {"pairs": 2, "faces": 4, "kin_pairs": 2}, quick=False)
-    if method.startswith("kfc"):
-        assert trainer.method.projection[0].weight.shape == (1024, 25600)
-    for stage in trainer.stages:
-        if isinstance(stage, kinbench.Fit):
-            features = trainer.scorer.encode(np.arange(8), stage.encode)
-            stage.fit(features, kinbench.Labels(*(torch.arange(8) // n for n in (2, 1, 4))))
-            assert trainer.method.project(features).isfinite().all()
-            assert trainer.method.maps[1].projection.shape == (512 * 16, 768)
-            continue
-        first = stage.optimizer.param_groups[0]["params"][0]
-        before = first.detach().clone()
-        assert take_a_step(trainer, stage).isfinite()
-        assert not torch.equal(first, before)
-
-
-def test_a_compiled_step_equals_an_eager_one():
-    trainers = [
-        trainer_for("teamcnu", "random:tiny", {"trained_blocks": 1}, quick=True) for _ in range(2)
-    ]
-    eager, compiled = (
-        take_a_step(each, each.stages[0], compiled=flag)
-        for each, flag in zip(trainers, (False, True), strict=True)
-    )
-    assert compiled.item() == pytest.approx(eager.item(), rel=0.01)
-
-
-@pytest.mark.parametrize("method", TRAINED)
-def test_no_method_leaves_the_device_or_waits_for_it(method):
-    """The meta device has no values, so a stray CPU tensor or a read of a value raises."""
-    trainer = trainer_for(method, "random:tiny", quick=True)
-    model = trainer.method.to("meta").train()
-    for stage in (each for each in trainer.stages if isinstance(each, kinbench.Stage)):
-        batch = trainer.batch(next(stage.sampler.draws(trainer.training, np.random.default_rng(0))))
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
-            assert stage.loss(kinbench.Batch(*(part.to("meta") for part in batch))).is_meta
-            assert model.score(*model.encode(batch.faces.to("meta")).chunk(2)).is_meta
-
-
-def test_bfloat16_moves_accuracy_by_a_tenth_of_a_point_at_most(demo_runs, tmp_path):
-    exact, fast = (
-        kinbench.run(
-            from_run=demo_runs["teamcnu"].folder, precision=each, device="cpu", out=tmp_path
-        )[0]
-        for each in ("float32", "bfloat16")
-    )
-    scores = [
-        kinbench.read_scores(each).query("view == 'published' and role == 'test'")
-        for each in (exact, fast)
-    ]
-    accuracies = [
-        ((each["score"] >= exact.views.published.threshold) == each["label"]).mean()
-        for each in scores
-    ]
-    assert not scores[0].equals(scores[1])
-    assert accuracies[0] == pytest.approx(accuracies[1], abs=0.001)
-
-
-def test_the_demo_and_the_gpu_benchmarks_need_no_insightface(tmp_path):
+def test_the_demo_and_the_gpu_benchmarks_need_no_detector_libraries(tmp_path):
     program = """
 import importlib.metadata as metadata, sys
-absent, installed = ("insightface", "onnxruntime", "onnx", "cv2"), metadata.version
+absent, installed = ("onnxruntime", "onnx", "cv2"), metadata.version
 sys.modules.update(dict.fromkeys(absent))
 metadata.version = lambda name: installed(name + "-absent" * (name in absent))
 import kinbench, test_evaluation_speed, test_training_speed
@@ -365,7 +232,7 @@ print(*result.provenance.versions)
     command = [sys.executable, "-c", program, tmp_path]
     recorded = subprocess.check_output(command, cwd=benchmarks, text=True).split()
     assert "torch" in recorded
-    assert "insightface" not in recorded
+    assert "onnxruntime" not in recorded
 
 
 def test_listing_scoring_and_reporting_never_import_torch(demo_runs, tmp_path):

@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from kinbench.runs.fan_out import _submit_array
 
 import kinbench
 from helpers import TINY, plugin, write_kinrace
 from kinbench import KinbenchError
+from kinbench.runs.executors import _run_on_slurm
 
 RECORDING = """\
 def loss(self, batch):
@@ -107,7 +107,9 @@ def test_an_error_in_one_process_ends_both(tmp_path):
     assert not list(tmp_path.rglob("result.json"))
 
 
-def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path):
+def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path, monkeypatch):
+    # It must work on Windows, where submitit does not.
+    monkeypatch.setitem(sys.modules, "submitit", None)
     root, failing = (
         write_kinrace(tmp_path / "data"),
         plugin(tmp_path, "def encode(self, faces): import os; os._exit(1)"),
@@ -132,10 +134,38 @@ def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path):
 @pytest.mark.parametrize("value", ["gpu\ntouch hacked", "$(touch hacked)", "a; b", "`id`"])
 def test_slurm_options_stay_text(tmp_path, value):
     with pytest.raises(KinbenchError, match="no job script may hold"):
-        _submit_array([], tmp_path, {"partition": value})
+        _run_on_slurm([], tmp_path, {"partition": value})
 
 
 @pytest.mark.parametrize("folder", ["runs\ntouch hacked", "50%j"])
 def test_the_output_folder_stays_text_in_a_job_script(tmp_path, folder):
     with pytest.raises(KinbenchError, match="no % or control character"):
-        _submit_array([], tmp_path / folder, {})
+        _run_on_slurm([], tmp_path / folder, {})
+
+
+def test_editing_the_source_does_not_change_a_fanned_out_run(run, tmp_path):
+    """The first task rewrites the plugin and its helper before the second starts."""
+    (tmp_path / "amount.py").write_text("BY = 2")
+    body = """\
+from amount import BY
+def score(self, a, b):
+    import pathlib
+    for name in ("mine.py", "amount.py"):
+        pathlib.Path(__file__).with_name(name).write_text("raise SystemExit('edited')")
+    return super().score(a, b) * self.BY"""
+    fanned = run(plugin(tmp_path, body, base="Cosine"), seed=[0, 1], executor="local")
+    for ours, plain in zip(fanned, run("cosine", seed=[0, 1]), strict=True):
+        assert kinbench.read_scores(ours)["score"].equals(2 * kinbench.read_scores(plain)["score"])
+
+
+@linux_only
+def test_slurm_asks_for_a_gpu_from_a_login_node_that_has_none(run, tmp_path, monkeypatch):
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/script; exit 1')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(KinbenchError, match="SLURM did not take the jobs"):
+        run(executor="slurm", device="cuda", slurm={"partition": "gpu"})
+    lines = (tmp_path / "script").read_text().splitlines()
+    assert {"#SBATCH --gpus-per-node=1", "#SBATCH --partition=gpu"} < set(lines)

@@ -15,7 +15,7 @@ jobs:
     container: python:3.14-bookworm
     timeout-minutes: 25
     env:
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      UV_TORCH_BACKEND: cpu
     steps:
       - uses: actions/checkout@v7
       - run: .ci/run

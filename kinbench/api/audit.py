@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -42,10 +43,7 @@ def audit(
         dataset = Dataset.from_lists(str(protocol), data)
         subject, mark = dataset.name, standing(dataset.protocol.synthetic, dataset.official)
         root, version = dataset.root, dataset.protocol.spec.version
-        splits = [
-            {role: getattr(split, role) for role in ("train", "select", "validation", "test")}
-            for split in dataset.splits
-        ]
+        splits = [split.tables() for split in dataset.splits]
         tables = (
             splits[0]
             if len(splits) == 1
@@ -55,22 +53,11 @@ def audit(
     else:
         subject, mark, root, version = files[-1].name, None, data_root(Protocol(), data), 1
         tables = {str(file): read_pairs(file, kin_only=True, relations=relations) for file in files}
-        splits, names = [{"test": tables[str(files[-1])]}], list(tables)
-        overlaps = [
-            overlap_of(tables, (one, other))
-            for place, one in enumerate(names)
-            for other in names[place + 1 :]
-        ]
+        splits = [{"test": tables[str(files[-1])]}]
+        overlaps = [overlap_of(tables, names) for names in combinations(tables, 2)]
 
-    colours = _colours(
-        root,
-        [
-            table
-            for split in splits
-            for role, table in split.items()
-            if role in ("validation", "test")
-        ],
-    )
+    scored = [each[role] for each in splits for role in ("validation", "test") if role in each]
+    colours = _colours(root, scored)
 
     def controls(controlled: bool) -> dict[str, Control]:
         def view(pairs: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,8 @@
 
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -9,18 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from kinbench.backbones.catalogue import find_backbone
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints
-from kinbench.engine.device import Device
-from kinbench.engine.faces import DeviceFaces
-from kinbench.engine.methods import build, configure, load_method, training_info
+from kinbench.engine.methods import BackboneUse, training_info
 from kinbench.engine.scoring import Scorer
 from kinbench.engine.step import Stepper
 from kinbench.engine.trainer import Plan, Trainer, seed_torch
 from kinbench.errors import BrokenPlugin, KinbenchError, MethodFailed
 from kinbench.method import Stage
-from kinbench.runs.dataset import Dataset
+from kinbench.runs.job import Job
+from kinbench.runs.session import Session
+from kinbench.runs.spec import RunOptions
 from kinbench.stats.views import looks_reversed
 
 TRAINING_FACES = 1000
@@ -66,50 +67,25 @@ def _attempt(name: str, test: Callable[[], str | None]) -> Finding:
             (each for each in reversed(frames) if not each.filename.startswith(libraries)),
             frames[-1],
         )
-        return Finding(
-            name,
-            (
-                f"Mend {frame.filename}, line {frame.lineno}, which raised "
-                f"{type(error).__name__}: {error}"
-            ),
-        )
+        place = f"{frame.filename}, line {frame.lineno}"
+        return Finding(name, f"Mend {place}, which raised {type(error).__name__}: {error}")
 
 
 def _close(one: np.ndarray | torch.Tensor, other: np.ndarray | torch.Tensor) -> bool:
-    return bool(
-        np.allclose(
-            one, other, rtol=1e-3, atol=1e-4 * max(float(np.abs(np.asarray(one)).max()), 1e-6)
-        )
-    )
+    scale = max(float(np.abs(np.asarray(one)).max()), 1e-6)
+    return np.allclose(one, other, rtol=1e-3, atol=1e-4 * scale)
 
 
 class _Subject:
     def __init__(self, reference: str) -> None:
-        name, self.method = load_method(reference)
-        self.config = configure(name, self.method, {}, quick=True, from_scratch=True).model_copy(
-            update={"steps": None}
-        )
-        dataset = Dataset.open("demo", None)
-        self.backbone = find_backbone(dataset.protocol.default_backbone)
-        self.faces = DeviceFaces(
-            dataset.faces(dataset.names, align="never", detector=""),
-            Device.choose("cpu", "float32"),
-        )
-        self.pairs, self.training = (
-            dataset.splits[0].select,
-            TrainingSet.of(dataset.splits[0].train),
-        )
-        self._trained: Scorer | None = None
+        session = Session(RunOptions(device="cpu", precision="float32", align="never"))
+        job = Job.plan(session, reference, seed=0)
+        self.job = replace(job, config=job.config.model_copy(update={"steps": None}))
+        self.faces, [split] = session.faces(training=True), session.dataset.splits
+        self.pairs, self.training = split.select, TrainingSet.of(split.train)
 
     def _trainer(self, seed: int = 0) -> Trainer:
-        method = build(
-            self.method,
-            self.config,
-            self.backbone,
-            training_info(self.training),
-            self.faces.device,
-            seed,
-        )
+        method = self.job.scorer(training_info(self.training), seed, BackboneUse()).method
         plan = Plan(seed=seed, faces=TRAINING_FACES, selections=["last"])
         return Trainer(Scorer(method, self.faces), self.training, self.pairs, plan)
 
@@ -118,10 +94,9 @@ class _Subject:
         trainer.train()
         return trainer.scorer
 
-    @property
+    @cached_property
     def trained(self) -> Scorer:
-        self._trained = self._trained or self._train()
-        return self._trained
+        return self._train()
 
     def shapes(self) -> str | None:
         scorer = self._trainer().scorer
@@ -200,11 +175,9 @@ class _Subject:
 
     def direction(self) -> str | None:
         auc = looks_reversed(self.pairs.assign(score=self.trained.score(self.pairs).scores))
+        if auc is None:
+            return None
         return (
-            None
-            if auc is None
-            else (
-                f"Kin pairs score lower than others (AUC {auc:.2f}). If score() is a "
-                "distance, negate it."
-            )
+            f"Kin pairs score lower than others (AUC {auc:.2f}). If score() is a distance, "
+            "negate it."
         )

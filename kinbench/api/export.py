@@ -1,4 +1,4 @@
-"""A run's scores and decisions, for other tools."""
+"""A run's decisions, for other tools."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,8 +8,6 @@ from kinbench.errors import KinbenchError, unknown_name
 from kinbench.result import VIEWS, Result
 from kinbench.runs.folder import read_scores
 from kinbench.stats.views import decided_pairs
-
-__all__ = ["metric_frame", "read_scores"]
 
 
 def metric_frame(

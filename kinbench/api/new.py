@@ -9,6 +9,9 @@ from kinbench import registry
 from kinbench.errors import KinbenchError
 from kinbench.files import write_text
 
+# kinbench's own packages, and what would make a class named as a keyword.
+_RESERVED = ("baselines", "protocols", "none", "true", "false")
+
 
 def new(name: str, *, protocol: bool = False, out: str | Path = ".") -> Path:
     """Write an installable package with a working method, or protocol, and a test."""
@@ -18,14 +21,7 @@ def new(name: str, *, protocol: bool = False, out: str | Path = ".") -> Path:
             f"'{name}' will not do as a name. Use lower-case words and hyphens, as in my-{kind}."
         )
     package = "kinbench_" + name.replace("-", "_")
-    if name in (
-        *(each.name for each in registry.installed(kind)),
-        "baselines",
-        "protocols",
-        "none",
-        "true",
-        "false",
-    ):
+    if name in (*_RESERVED, *(each.name for each in registry.installed(kind))):
         raise KinbenchError(f"The name '{name}' is taken. Choose another.")
     folder = Path(out).expanduser() / name
     if folder.exists():

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 import kinbench
 from kinbench.cli import options
+from kinbench.cli.output import print_json
 from kinbench.report.table import print_tables
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
@@ -42,7 +43,7 @@ def score(
         out=out,
     )
     if as_json:
-        options.print_json(result)
+        print_json(result)
     else:
         print_tables([result_table(result)])
 
@@ -62,7 +63,7 @@ def audit(
 
     found = kinbench.audit(lists or (), protocol=protocol, data=data, relations=relations or ())
     if as_json:
-        options.print_json(found)
+        print_json(found)
     else:
         print_tables(audit_tables(found))
 
@@ -73,6 +74,6 @@ def compare(first: Run, second: Run, as_json: options.Json = False) -> None:
 
     comparison = kinbench.compare(first, second)
     if as_json:
-        options.print_json(comparison)
+        print_json(comparison)
     else:
         print_tables(comparison_tables(comparison))

@@ -4,7 +4,7 @@ import typer
 
 import kinbench
 from kinbench.cli import options
-from kinbench.progress import printable
+from kinbench.cli.output import print_json, print_line
 
 app = typer.Typer(
     help="Check, download and prepare a protocol's data.",
@@ -20,16 +20,11 @@ def check(
     """Say what the data folder has, what it lacks and what to do."""
     reports = kinbench.data.check(protocol, data)
     if as_json:
-        options.print_json([asdict(report) for report in reports])
+        print_json([asdict(report) for report in reports])
     for report in [] if as_json else reports:
-        lines = [*report.found, *(report.problem or "").splitlines()]
-        print(
-            printable(
-                "\n  ".join(
-                    [f"{report.protocol}: {'NOT READY' if report.problem else 'ready'}", *lines]
-                )
-            )
-        )
+        print_line(f"{report.protocol}: {'NOT READY' if report.problem else 'ready'}")
+        for line in (*report.found, *(report.problem or "").splitlines()):
+            print_line(f"  {line}")
     if protocol and reports[0].problem:
         raise typer.Exit(2)
 
@@ -38,7 +33,7 @@ def check(
 def lists(protocol: options.Protocol, data: options.Data = None) -> None:
     """Download a protocol's official pair lists. Images come from their owners."""
     for file in kinbench.data.lists(protocol, data):
-        print(printable(file))
+        print_line(file)
 
 
 @app.command(cls=options.Command)

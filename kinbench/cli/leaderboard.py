@@ -5,7 +5,7 @@ from typer import Argument, Exit, Option
 
 import kinbench
 from kinbench.cli import options
-from kinbench.progress import printable
+from kinbench.cli.output import print_check, print_line
 
 Folder = Annotated[Path, Argument(metavar="[DIR]", help="The leaderboard's folder.")]
 DEFAULT_FOLDER = Path("leaderboard")
@@ -20,7 +20,7 @@ def submit(
 ) -> None:
     """Add runs to a leaderboard folder, ready for a pull request."""
     for run in runs:
-        print(printable(kinbench.submit(run, leaderboard, name=name)))
+        print_line(kinbench.submit(run, leaderboard, name=name))
 
 
 def verify(folder: Folder = DEFAULT_FOLDER, data: options.Data = None) -> None:
@@ -30,13 +30,7 @@ def verify(folder: Folder = DEFAULT_FOLDER, data: options.Data = None) -> None:
         basis = (
             "recomputed from the lists" if verdict.recomputed else "consistent; lists not at hand"
         )
-        print(
-            printable(
-                f"FAIL {verdict.entry}: {verdict.problem}"
-                if verdict.problem
-                else f"ok   {verdict.entry} ({basis})"
-            )
-        )
+        print_check(verdict.entry, verdict.problem, f" ({basis})")
     if any(verdict.problem for verdict in verdicts):
         raise Exit(1)
 

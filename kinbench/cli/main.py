@@ -6,6 +6,7 @@ from types import FrameType
 
 import typer
 
+import kinbench
 from kinbench.cli import analysis, data, leaderboard, plugins, run
 from kinbench.cli.options import Command
 from kinbench.errors import KinbenchError
@@ -30,9 +31,7 @@ for command in (
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(version("kinbench"))
+        print(kinbench.__version__)
         raise typer.Exit
 
 

@@ -1,6 +1,5 @@
-"""Options and output that several commands share."""
+"""Options that several commands share."""
 
-import json
 from collections.abc import Iterable
 from copy import copy
 from pathlib import Path
@@ -87,11 +86,3 @@ def assignments(flag: str, words: list[str] | None) -> dict[str, str]:
         if (earlier := found.setdefault(key.replace("-", "_"), text)) != text:
             raise _repeated(f"{flag} {key}", (earlier, text))
     return found
-
-
-def print_json(value: Any) -> None:
-    print(
-        json.dumps(
-            value, indent=1, allow_nan=False, default=lambda model: model.model_dump(mode="json")
-        )
-    )

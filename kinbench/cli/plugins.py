@@ -5,7 +5,7 @@ from typer import Argument, Exit, Option
 
 import kinbench
 from kinbench.cli import options
-from kinbench.progress import printable
+from kinbench.cli.output import print_check, print_json, print_line
 from kinbench.report.table import Table, print_tables
 
 
@@ -13,7 +13,7 @@ def list_installed(as_json: options.Json = False) -> None:
     """List the methods, protocols and backbones."""
     listing = kinbench.list()
     if as_json:
-        options.print_json(listing)
+        print_json(listing)
         return
     tables = []
     for kind, items in listing.items():
@@ -36,7 +36,7 @@ def new(
     """Write an installable plugin package that works as it is."""
     folder = kinbench.new(name, protocol=protocol, out=out)
     check_it = f"kinbench data check --protocol {name}" if protocol else f"kinbench check {name}"
-    print(printable(f"Wrote {folder}. Next:\n  pip install -e {folder.absolute()}\n  {check_it}"))
+    print_line(f"Wrote {folder}. Next:\n  pip install -e {folder.absolute()}\n  {check_it}")
 
 
 def check(
@@ -45,14 +45,8 @@ def check(
     """Test a method against the contract."""
     findings = kinbench.check(method)
     if as_json:
-        options.print_json([finding._asdict() for finding in findings])
+        print_json([finding._asdict() for finding in findings])
     for finding in [] if as_json else findings:
-        print(
-            printable(
-                f"FAIL {finding.name}: {finding.problem}"
-                if finding.problem
-                else f"ok   {finding.name}"
-            )
-        )
+        print_check(*finding)
     if any(finding.problem for finding in findings):
         raise Exit(1)

@@ -1,7 +1,5 @@
-import gc
 import json
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +7,7 @@ from typer import Context, Exit, Option
 
 import kinbench
 from kinbench.cli import options
+from kinbench.cli.output import print_json
 from kinbench.progress import say
 
 if TYPE_CHECKING:
@@ -69,7 +68,6 @@ def run(
     ] = None,
 ) -> None:
     """Train and evaluate methods on a protocol."""
-    _import_the_harness()
     arguments: dict[str, Any] = context.params | {
         "method": method or (),
         "seed": seed or 0,
@@ -86,20 +84,12 @@ def run(
         results, failed = error.results, error
     if os.environ.get("RANK", "0") == "0":
         if as_json:
-            options.print_json(results)
+            print_json(results)
         elif results:
             _show(results, protocol, equalized_odds)
     if failed:
         say(f"Error: {failed}")
         raise Exit(1)
-
-
-def _import_the_harness() -> None:
-    """torch makes so many lasting objects that looking for garbage among them slows its import."""
-    gc.disable()
-    import_module("kinbench.api.run")
-    gc.freeze()
-    gc.enable()
 
 
 def _value(text: str) -> Any:

@@ -65,15 +65,8 @@ def side_codes(
     pairs: pd.DataFrame, columns: tuple[str, str] = FACES
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Number the names in two columns together, in order of appearance."""
-    first, second, names = _factorized(pairs, columns)
-    return first, second, names.tolist()
-
-
-def _factorized(
-    pairs: pd.DataFrame, columns: tuple[str, str]
-) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     codes, names = pd.factorize(pd.concat([pairs[columns[0]], pairs[columns[1]]]))
-    return codes[: len(pairs)], codes[len(pairs) :], names
+    return codes[: len(pairs)], codes[len(pairs) :], names.tolist()
 
 
 def with_numbered_faces(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -113,7 +106,7 @@ def distinct(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> list[str]
 
 def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
     """One number per pair of faces, whichever comes first."""
-    first, second, names = _factorized(pairs, FACES)
+    first, second, names = side_codes(pairs)
     keys = np.minimum(first, second) * len(names) + np.maximum(first, second)
     if has_companions(pairs):
         return pd.factorize(keys)[0] * len(pairs) + pd.factorize(pairs[COMPANIONS])[0]

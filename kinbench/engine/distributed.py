@@ -74,19 +74,12 @@ def shared_rows(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         return compute(rows)
     each = -(-len(rows) // world_size())
     mine = torch.arange(rank() * each, (rank() + 1) * each, device=rows.device) % len(rows)
-    return _Gather.apply(compute(rows[mine]))[: len(rows)]
-
-
-class _Gather(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, part: Tensor) -> Tensor:
-        part = part.contiguous()
-        parts = [torch.empty_like(part) for _ in range(world_size())]
-        distributed.all_gather(parts, part)
-        return torch.cat(parts)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        # Every process computes the same loss, so its own slice is the whole gradient for those
+    part = compute(rows[mine]).contiguous()
+    parts = [torch.empty_like(part) for _ in range(world_size())]
+    distributed.all_gather(parts, part.detach())
+    parts[rank()] = part
+    if part.requires_grad:
+        # Every process computes the same loss, so its own slice has the whole gradient for those
         # rows. DDP will average over processes where a sum is wanted.
-        return gradient.chunk(world_size())[rank()] * world_size()
+        part.register_hook(lambda gradient: gradient * world_size())
+    return torch.cat(parts)[: len(rows)]

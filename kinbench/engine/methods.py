@@ -1,6 +1,7 @@
 """Turns a method's class, a budget and a user's settings into a method that is ready to train."""
 
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -41,13 +42,10 @@ def configure(
         {**method.quick, **(method.quick_from_scratch if from_scratch else {})} if quick else {}
     )
     values |= {key: value for key, value in settings.items() if key in method.Config.model_fields}
-    for key, value in values.items():
-        annotation = (
-            method.Config.model_fields[key].annotation
-            if key in method.Config.model_fields
-            else None
-        )
-        if str(value).lower() in ("none", "null") and type(None) in get_args(annotation):
+    for key, field in method.Config.model_fields.items():
+        if str(values.get(key, "")).lower() in ("none", "null") and NoneType in get_args(
+            field.annotation
+        ):
             values[key] = None
     try:
         return method.Config.model_validate(values)

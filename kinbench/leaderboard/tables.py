@@ -113,9 +113,12 @@ def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
     return table
 
 
-def _search(view: str, figure: str, group: str | None, result: Result) -> float | None:
-    found = result.views[view].retrieval
-    return getattr(found.by_group[group] if group else found, figure).value if found else None
+def _search(row: Row, view: str, figure: str, group: str | None = None) -> float | None:
+    def of(result: Result) -> float | None:
+        found = result.views[view].retrieval
+        return getattr(found.by_group[group] if group else found, figure).value if found else None
+
+    return row.mean(of)
 
 
 def _searches(ranking: Ranking) -> Iterator[Table]:
@@ -130,13 +133,7 @@ def _searches(ranking: Ranking) -> Iterator[Table]:
                 },
             }
             rows = [
-                [
-                    row.name,
-                    *(
-                        percent(row.mean(partial(_search, view, *each)))
-                        for each in columns.values()
-                    ),
-                ]
+                [row.name, *(percent(_search(row, view, *each)) for each in columns.values())]
                 for row in ranking.rows
             ]
             rows.append(
@@ -220,23 +217,12 @@ def tables_from_papers(rankings: list[Ranking]) -> list[Table]:
 
 def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
     """One record for each method and control, with rates as fractions."""
-    records = []
+    records: list[dict[str, object]] = []
     for ranking in rankings:
         result = ranking.result
-        shared = {
-            "ranking": f"{result.protocol}-{ranking.key[:6]}",
-            **{
-                key: getattr(result, key)
-                for key in (
-                    "protocol",
-                    "protocol_version",
-                    "standing",
-                    "backbone",
-                    "budget",
-                    "trained_on",
-                )
-            },
-        }
+        keys = ("protocol", "protocol_version", "standing", "backbone", "budget", "trained_on")
+        shared = {"ranking": f"{result.protocol}-{ranking.key[:6]}"}
+        shared |= {key: getattr(result, key) for key in keys}
         for row in ranking.rows:
             record = shared | {"kind": "method", "method": row.name, "seeds": len(row.entries)}
             record |= {
@@ -255,7 +241,7 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                     "noise_floor": view.noise_floor.expected,
                 }
                 if view.retrieval:
-                    figures["map"] = row.mean(partial(_search, name, "map", None))
+                    figures["map"] = _search(row, name, "map")
                 for cells in (view.by_group, view.by_relation, view.by_subset):
                     figures |= {
                         f"accuracy_{part}": cell.accuracy.value for part, cell in cells.items()
@@ -272,10 +258,4 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                     "published_accuracy": published,
                 }
             )
-    return [
-        {
-            key: round(value, 6) if isinstance(value, float) else value
-            for key, value in record.items()
-        }
-        for record in records
-    ]
+    return records

@@ -30,37 +30,24 @@ def audit_tables(audit: Audit) -> list[Table]:
     )
     for name, control in audit.controls.items():
         pair = (control.accuracy, audit.controlled_controls[name].accuracy)
-        controls.rows.append(
-            [
-                TITLES[name],
-                *(
-                    interval(each) if each.value is not None else each.reason or NONE
-                    for each in pair
-                ),
-            ]
-        )
+        figures = (each.reason if each.value is None else interval(each) for each in pair)
+        controls.rows.append([TITLES[name], *(each or NONE for each in figures)])
 
     lists = Table("Lists", ["", *audit.lists])
     lists.rows = [
         [title, *(f"{getattr(each, key):,}" for each in audit.lists.values())]
         for title, key in _COUNTS.items()
     ]
-    lists.rows.append(
-        [
-            "Row order gives away labels",
-            *("YES" if each.row_order.leaks else "no" for each in audit.lists.values()),
-        ]
-    )
+    leaks = ("YES" if each.row_order.leaks else "no" for each in audit.lists.values())
+    lists.rows.append(["Row order gives away labels", *leaks])
     lists.notes = [
         f"{name}: see lines {examples(each.contradictory_lines, 10)} for pairs labelled both ways."
         for name, each in audit.lists.items()
         if each.contradictory_lines
     ]
     lists.notes += [
-        (
-            f"LEAK: {' and '.join(each.between)} share {each.families:,} families and "
-            f"{each.faces:,} faces, such as {examples(each.examples)}."
-        )
+        f"LEAK: {' and '.join(each.between)} share {each.families:,} families and "
+        f"{each.faces:,} faces, such as {examples(each.examples)}."
         for each in audit.overlaps
     ] or ["No family or face is shared between lists that must be apart."] * (len(audit.lists) > 1)
 

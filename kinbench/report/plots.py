@@ -1,6 +1,6 @@
 """The plots of a run's report. None shows a face."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -34,21 +34,17 @@ def plots_of(
     groups = {group: decided.take(rows) for group, rows in rows_by(decided["group"]).items()} or {
         "all": decided
     }
-    in_view, draw = f"{name.capitalize()} view.", partial(figure, mark=result.standing)
-    plots = []
+    in_view, plots = f"{name.capitalize()} view.", []
+
+    def add(title: str, caption: str, draw: Callable[[Axes], None], **layout: float) -> None:
+        plots.append(Plot(title, caption, figure(draw, result.standing, **layout)))
 
     def add_dots(
         title: str, caption: str, labels: list[str], dots: Mapping[str, list[Estimate]], unit: str
     ) -> None:
         if labels:
-            dot_plot = partial(_dots, labels=labels, dots=dots, unit=unit)
-            plots.append(
-                Plot(
-                    title,
-                    caption,
-                    draw(dot_plot, height=max(3.6, 1.2 + 0.3 * len(labels)), left=0.24),
-                )
-            )
+            draw = partial(_dots, labels=labels, dots=dots, unit=unit)
+            add(title, caption, draw, height=max(3.6, 1.2 + 0.3 * len(labels)), left=0.24)
 
     rates = {"Accuracy": "accuracy", "False matches": "fmr", "False non-matches": "fnmr"}
     add_dots(
@@ -61,23 +57,9 @@ def plots_of(
         },
         "%",
     )
-    plots.append(
-        Plot("DET curves", f"{in_view} Lower is better.", draw(partial(_det, groups=groups)))
-    )
-    threshold = view.threshold if len(view.fold_thresholds) == 1 else 0
-    distributions = partial(
-        _distributions,
-        groups=groups,
-        threshold=threshold or 0,
-        folded=len(view.fold_thresholds) > 1,
-    )
-    plots.append(
-        Plot(
-            "Score distributions",
-            f"{in_view} The line is the threshold.",
-            draw(distributions, left=0.24),
-        )
-    )
+    add("DET curves", f"{in_view} Lower is better.", partial(_det, groups=groups))
+    draw = partial(_distributions, groups=groups, thresholds=view.fold_thresholds)
+    add("Score distributions", f"{in_view} The line is the threshold.", draw, left=0.24)
     relations = result.views.published.by_relation
     add_dots(
         "Accuracy by relation",
@@ -107,27 +89,13 @@ def plots_of(
     )
     if projection:
         caption = f"{len(projection.points)} test faces. Distances between clusters mean little."
-        plots.append(
-            Plot(
-                "t-SNE of the embeddings",
-                caption,
-                draw(partial(_map, projection=projection), left=0.03),
-            )
-        )
+        add("t-SNE of the embeddings", caption, partial(_map, projection=projection), left=0.03)
     if len(log) > 1:
         caption = "On the selection pairs. Step 0 is the untrained method; each fold has a line."
-        plots.append(
-            Plot(
-                "AUC over training",
-                caption,
-                draw(partial(_history, log=log, field="auc", label="AUC (%)")),
-            )
-        )
+        add("AUC over training", caption, partial(_history, log=log, field="auc", label="AUC (%)"))
         if log[0].group_std is not None:
-            history = partial(
-                _history, log=log, field="group_std", label="Std across groups (points)"
-            )
-            plots.append(Plot("Std over training", caption, draw(history)))
+            draw = partial(_history, log=log, field="group_std", label="Std across groups (points)")
+            add("Std over training", caption, draw)
     return plots
 
 
@@ -169,9 +137,7 @@ def _det(axes: Axes, groups: Mapping[str, pd.DataFrame]) -> None:
     axes.grid(color="#e4e4e4")
 
 
-def _distributions(
-    axes: Axes, groups: Mapping[str, pd.DataFrame], threshold: float, folded: bool
-) -> None:
+def _distributions(axes: Axes, groups: Mapping[str, pd.DataFrame], thresholds: list[float]) -> None:
     everything = np.concatenate([pairs["margin"] for pairs in groups.values()])
     edges = np.histogram_bin_edges(everything, 30, np.quantile(everything, [0.001, 0.999]).tolist())
     for row, pairs in enumerate(groups.values()):
@@ -190,9 +156,9 @@ def _distributions(
                 linewidth=1.3,
                 **series(number, line=True),
             )
-    axes.axvline(threshold, color="black", linewidth=0.8)
+    axes.axvline(thresholds[0] if len(thresholds) == 1 else 0, color="black", linewidth=0.8)
     _name_rows(axes, list(groups))
-    axes.set_xlabel("Score less its fold's threshold" if folded else "Score")
+    axes.set_xlabel("Score less its fold's threshold" if len(thresholds) > 1 else "Score")
 
 
 def _map(axes: Axes, projection: Projection) -> None:

@@ -65,20 +65,12 @@ def result_table(result: Result) -> Table:
     def add(label: str, figure: Callable[[View], str]) -> None:
         table.rows.append([label, *map(figure, views)])
 
-    def add_cells(field: str, prefix: str) -> None:
+    def add_cells(field: str) -> None:
         for name in getattr(views[0], field):
             cells = [getattr(view, field).get(name) for view in views]
-            label = (
-                f"{prefix}{name} ({cells[0].families} families)"
-                if field == "by_group"
-                else prefix + name
-            )
-            table.rows.append(
-                [
-                    label,
-                    *(marked(interval(cell.accuracy), cell) if cell else NONE for cell in cells),
-                ]
-            )
+            size = f" ({cells[0].families} families)" if field == "by_group" else ""
+            figures = (marked(interval(cell.accuracy), cell) if cell else NONE for cell in cells)
+            table.rows.append([f"Accuracy, {name}{size}", *figures])
 
     if views[0].retrieval:
         columns = [search_figures(view.retrieval) if view.retrieval else {} for view in views]
@@ -89,8 +81,8 @@ def result_table(result: Result) -> Table:
     add("Accuracy", lambda view: marked(interval(view.accuracy), view))
     add("Strongest control", strongest_control)
     add("AUC", lambda view: interval(view.auc))
-    add_cells("by_subset", "Accuracy, ")
-    add_cells("by_group", "Accuracy, ")
+    add_cells("by_subset")
+    add_cells("by_group")
     if len(views[0].by_group) > 1:
         add("Std across groups", lambda view: percent(view.group_std.value))
         add("  noise floor (95% limit)", _floor)
@@ -99,28 +91,18 @@ def result_table(result: Result) -> Table:
         if 1 < len(judged) < len(views[1].by_group):
             table.notes.append(f"The controlled verdict covers only {', '.join(judged)}.")
     if any(view.equalized_odds for view in views):
-        add(
-            "Equalized-odds difference",
-            lambda view: percent(view.fairness.equalized_odds_difference.value),
-        )
-        add(
-            "  with group thresholds",
-            lambda view: percent(
-                view.equalized_odds.equalized_odds_difference.value if view.equalized_odds else None
-            ),
-        )
-        add(
-            "  change in accuracy",
-            lambda view: (
-                interval(view.equalized_odds.accuracy_change) if view.equalized_odds else NONE
-            ),
-        )
+        before = (view.fairness.equalized_odds_difference.value for view in views)
+        fitted = [view.equalized_odds for view in views]
+        after = (each.equalized_odds_difference.value if each else None for each in fitted)
+        changes = (interval(each.accuracy_change) if each else NONE for each in fitted)
+        table.rows.append(["Equalized-odds difference", *map(percent, before)])
+        table.rows.append(["  with group thresholds", *map(percent, after)])
+        table.rows.append(["  change in accuracy", *changes])
         table.notes.append("Group thresholds USE RACE (the group label) AT TEST TIME.")
-    add_cells("by_relation", "Accuracy, ")
+    add_cells("by_relation")
     add("Pairs", lambda view: f"{view.pairs:,}")
-    table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row) + _caveats(
-        result
-    )
+    table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row)
+    table.notes += _caveats(result)
     return table
 
 
@@ -192,10 +174,8 @@ def overview_table(results: Sequence[Result]) -> Table:
                 for each in found
             ]
     table.notes += [
-        (
-            f"{method}: controlled accuracy {percent(fmean(values))}, std "
-            f"{percent(stdev(values), 2)} over {len(values)} seeds."
-        )
+        f"{method}: controlled accuracy {percent(fmean(values))}, std "
+        f"{percent(stdev(values), 2)} over {len(values)} seeds."
         for method, values in by_method.items()
         if len(values) > 1
     ]

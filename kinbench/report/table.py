@@ -117,7 +117,7 @@ def as_latex(tables: Iterable[Table]) -> str:
 def as_csv(rows: list[dict[str, object]]) -> str:
     def inert(value: object) -> object:
         if not isinstance(value, str):
-            return value
+            return round(value, 6) if isinstance(value, float) else value
         # A spreadsheet would run text that starts like a formula.
         return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + _one_line(value)
 

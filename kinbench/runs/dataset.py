@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -46,11 +46,6 @@ def data_root(protocol: Protocol, data: str | Path | None) -> DataRoot:
     return DataRoot(Path(folder).expanduser().absolute(), aliases)
 
 
-def tables_of(split: Split) -> dict[str, pd.DataFrame]:
-    tables = {field.name: getattr(split, field.name) for field in fields(split)}
-    return {role: table for role, table in tables.items() if table is not None}
-
-
 @dataclass
 class Dataset:
     name: str
@@ -88,7 +83,7 @@ class Dataset:
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         for split in self.splits:
-            yield from tables_of(split).items()
+            yield from split.tables().items()
 
     @cached_property
     def _names_by_table(self) -> list[list[str]]:
@@ -161,17 +156,14 @@ class Dataset:
         members = [name for name in ordered if not name.lower().endswith(IMAGE_SUFFIXES)]
         by_folder = Counter(name.partition("/")[0] for name in ordered if "/" in name)
         lines = [
-            (
-                f"{len(missing):,} of the {len(self.names):,} images that the lists "
-                "name are not in "
-                f"{self.root.path}."
-            )
+            f"{len(missing):,} of the {len(self.names):,} images that the lists name are not in "
+            f"{self.root.path}."
         ]
         lines += [f"  {count:,} under {folder}/" for folder, count in by_folder.most_common(10)]
         lines.append(f"  For example: {examples(ordered)}")
         if members:
             lines.append(f"  Listed with no folder or no images: {examples(members, 20)}")
-        for role, table in tables_of(self.splits[0]).items():
+        for role, table in self.splits[0].tables().items():
             lost = _touches(table, missing)
             if lost.any() and role != "validation_untrained":
                 kin, label = (lost & table["label"]).sum(), table["label"]
@@ -217,13 +209,7 @@ class Dataset:
 
     def _without(self, missing: set[str]) -> Dataset:
         splits = [
-            Split(
-                **{
-                    role: table[~_touches(table, missing)]
-                    for role, table in tables_of(split).items()
-                }
-            )
-            for split in self.splits
+            split.map(lambda table: table[~_touches(table, missing)]) for split in self.splits
         ]
         kept = replace(self, splits=splits, official=False)
         kept.dropped_pairs = self._pair_count() - kept._pair_count()

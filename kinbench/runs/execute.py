@@ -7,6 +7,7 @@ from contextlib import suppress
 import torch
 from pydantic import BaseModel
 
+from kinbench import plugin_source
 from kinbench.engine import distributed
 from kinbench.errors import KinbenchError, MethodFailed
 from kinbench.files import write_text
@@ -36,8 +37,10 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
         state = "finished already in" if done else "writing to"
         say(f"{job.spec.name}, seed {job.spec.seed}: {state} {job.spec.folder}")
     try:
-        for fold in () if done else folds:
-            run_fold(job, fold)
+        with plugin_source.pinned(job.sources):
+            plugin_source.activate(job.method)
+            for fold in () if done else folds:
+                run_fold(job, fold)
         return distributed.from_leader(lambda: finish(job))
     except Exception as error:
         if distributed.world_size() > 1:

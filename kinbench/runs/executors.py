@@ -3,13 +3,14 @@
 import os
 import pickle
 import re
-import subprocess
 import sys
-import time
 import uuid
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryFile
+from queue import SimpleQueue
+from subprocess import PIPE, Popen
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from kinbench.runs.worker import Task
 
 SLURM_DEFAULTS = {"time": 1440, "cpus_per_task": 4, "job_name": "kinbench"}
 MAX_REQUEUES = 50
+WORKER = [sys.executable, "-m", "kinbench.runs.worker"]
 
 
 def fan_out(
@@ -106,36 +108,23 @@ def _run_locally(tasks: list[Task], logs: Path, device: str) -> list[str | None]
         slots = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus]
     say(f"Running {len(tasks)} tasks, {len(slots)} at a time; logs are in {logs}")
     logs.mkdir(parents=True, exist_ok=True)
-    started: list[tuple[subprocess.Popen[bytes], dict[str, str], Path]] = []
+    free: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for slot in slots:
+        free.put(slot)
+    started: list[Popen[bytes]] = []
 
-    def free_slots() -> list[dict[str, str]]:
-        busy = [slot for process, slot, _ in started if process.poll() is None]
-        return [slot for slot in slots if slot not in busy]
+    def run(task: Task) -> str | None:
+        slot, log = free.get(), task.failure_file.with_suffix(".log")
+        with log.open("wb") as output, ExitStack() as on_exit:
+            on_exit.callback(free.put, slot)
+            worker = Popen(WORKER, stdin=PIPE, stdout=output, stderr=output, env=os.environ | slot)
+            started.append(worker)
+            worker.communicate(pickle.dumps(task))
+        return f"with status {worker.returncode}. See {log}" if worker.returncode else None
 
-    try:
-        for task in tasks:
-            while not (free := free_slots()):
-                time.sleep(0.1)
-            log = task.failure_file.with_suffix(".log")
-            started.append((_start(task, free[0], log), free[0], log))
-        return [
-            f"with status {process.returncode}. See {log}" if process.wait() else None
-            for process, _, log in started
-        ]
-    finally:
-        for process, _, _ in started:
-            process.terminate()
-            process.wait()
-
-
-def _start(task: Task, environment: Mapping[str, str], log: Path) -> subprocess.Popen[bytes]:
-    with TemporaryFile() as message, log.open("wb") as output:
-        pickle.dump(task, message)
-        message.seek(0)
-        return subprocess.Popen(
-            [sys.executable, "-m", "kinbench.runs.worker"],
-            stdin=message,
-            stdout=output,
-            stderr=output,
-            env=os.environ | dict(environment),
-        )
+    with ThreadPoolExecutor(len(slots)) as pool:
+        try:
+            return list(pool.map(run, tasks))
+        finally:
+            for worker in started:
+                worker.terminate()

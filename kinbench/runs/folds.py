@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints, distributed, selection
-from kinbench.engine.methods import BackboneUse, build, training_info
+from kinbench.engine.methods import BackboneUse, training_info
 from kinbench.engine.scoring import Scored, Scorer
 from kinbench.engine.trainer import Plan, Trainer
 from kinbench.engine.trunk import trunk_layers
@@ -65,12 +65,6 @@ def run_fold(job: Job, fold: int) -> None:
             _evaluate(job, fold, rule, pairs)
 
 
-def _scorer(job: Job, info: TrainingInfo, member: int, use: BackboneUse) -> Scorer:
-    session, seed = job.session, job.spec.seed + 1000 * member
-    method = build(job.method, job.config, session.backbone, info, session.device, seed, use)
-    return Scorer(method, session.faces(training=job.trains), session.frozen_outputs)
-
-
 def _train(job: Job, fold: int, member: int) -> None:
     files = {rule: job.checkpoint(rule, fold, member) for rule in job.selections}
     if distributed.from_leader(lambda: all(file.exists() for file in files.values())):
@@ -83,14 +77,14 @@ def _train(job: Job, fold: int, member: int) -> None:
             part for held_out, part in enumerate(family_folds(train, members)) if held_out != member
         )
     training = TrainingSet.of(train)
-    info, use = training_info(training), BackboneUse()
-    scorer = _scorer(job, info, member, use)
+    info, use, seed = training_info(training), BackboneUse(), spec.seed + 1000 * member
+    scorer = job.scorer(info, seed, use)
     resume_file = work_file(job, fold, f"resume{member}.safetensors")
     log: list[LogLine] = []
     selected = {}
     if job.trains:
         plan = Plan(
-            seed=spec.seed + 1000 * member,
+            seed=seed,
             faces=dataset.protocol.quick_faces // members if spec.budget == "quick" else None,
             selections=job.selections,
             title=spec.name if len(job.folds) == 1 else f"{spec.name}, fold {fold + 1}",
@@ -142,7 +136,9 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         file = job.checkpoint(rule, fold, member)
         sections, description = checkpoints.load(file)
         use.seen |= description.get("uses_backbone", False)
-        scorer = _scorer(job, TrainingInfo(**description["training"]), member, use)
+        scorer = job.scorer(
+            TrainingInfo(**description["training"]), job.spec.seed + 1000 * member, use
+        )
         try:
             scorer.method.load_state_dict(sections["model"])
         except RuntimeError as error:

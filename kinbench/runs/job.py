@@ -10,9 +10,10 @@ from pydantic import BaseModel
 
 from kinbench import plugin_source
 from kinbench.engine import distributed
-from kinbench.engine.methods import configure, load_method
+from kinbench.engine.methods import BackboneUse, build, configure, load_method
+from kinbench.engine.scoring import Scorer
 from kinbench.errors import KinbenchError, NotApplicable, unknown_name
-from kinbench.method import Method
+from kinbench.method import Method, TrainingInfo
 from kinbench.runs.session import Session, absolute
 from kinbench.runs.spec import RunSpec
 
@@ -113,6 +114,14 @@ class Job:
         )
         rules = [rule for rule in self.method.selections if grouped or rule != "std"] or ["auc"]
         return list(rules if self.trains else rules[:1])
+
+    def scorer(self, training: TrainingInfo, seed: int, use: BackboneUse) -> Scorer:
+        """A new, untrained model on the session's faces."""
+        session = self.session
+        model = build(
+            self.method, self.config, session.backbone, training, session.device, seed, use
+        )
+        return Scorer(model, session.faces(training=self.trains), session.frozen_outputs)
 
     def spec_for(self, rule: str) -> RunSpec:
         first = rule == self.selections[0]

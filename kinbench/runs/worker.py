@@ -24,11 +24,11 @@ class Task:
 
     def __call__(self) -> None:
         sys.path += [each for each in self.import_path if each not in sys.path]
-        plugin_source.pin(self.sources)
-        from kinbench.runs.execute import execute_planned
+        with plugin_source.pinned(self.sources):
+            from kinbench.runs.execute import execute_planned
 
-        if failure := execute_planned(self.spec_json, self.fold):
-            write_text(self.failure_file, failure.model_dump_json())
+            if failure := execute_planned(self.spec_json, self.fold):
+                write_text(self.failure_file, failure.model_dump_json())
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or time-out, and the same task resumes later."""

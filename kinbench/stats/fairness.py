@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,6 +13,7 @@ from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
 from kinbench.stats.noise_floor import FairMethod
 
 TOO_FEW_GROUPS = "needs two groups or more"
+_VERDICTS: Any = {None: None, True: "gap", False: "no detectable gap"}
 _NO_INTERVAL = "a ratio of rates has no interval here"
 
 
@@ -48,11 +50,7 @@ def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> F
         skewed_error_ratio=_ratio(errors),
         inequity_rate=_mean_of(ratios, geometric=True),
         garbe=_mean_of(ginis, geometric=False),
-        verdict=None
-        if floor.exceeded is None
-        else "gap"
-        if floor.exceeded
-        else "no detectable gap",
+        verdict=_VERDICTS[floor.exceeded],
         verdict_floor=floor,
     )
 

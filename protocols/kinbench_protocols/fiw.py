@@ -21,14 +21,7 @@ class FIW(Protocol):
             else super().splits(data)[0]
         )
         races = races_of(self, data)
-        return [
-            Split(
-                *(
-                    with_races(pairs, races)
-                    for pairs in (split.train, split.select, split.validation, split.test)
-                )
-            )
-        ]
+        return [split.map(lambda pairs: with_races(pairs, races))]
 
     def _only_trees(self, data: DataRoot) -> bool:
         """The full release of FIW has family trees and no pair lists."""
