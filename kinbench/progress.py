@@ -2,13 +2,19 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from threading import RLock
+from types import SimpleNamespace
 
 from tqdm import tqdm
 
-_IN_A_LOG = {"delay": 15, "mininterval": 15, "bar_format": "{desc}: {n}/{total}, {remaining} left"}
 _CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_IN_A_LOG = {
+    "file": SimpleNamespace(write=lambda text: say(text.strip()) if text.strip() else None),
+    "bar_format": "{desc}: {n:,}/{total:,}, {remaining} left",
+    **{"delay": 15, "mininterval": 15, "maxinterval": 15, "position": 0},
+}
+# The default lock is shared between processes, and a killed run would leak it.
+tqdm.set_lock(RLock())
 
 
 def printable(text: object) -> str:
@@ -20,15 +26,7 @@ def say(message: str) -> None:
     tqdm.write(printable(message), sys.stderr)
 
 
-class _LogLines(tqdm):
-    def display(self, msg: str | None = None, pos: int | None = None) -> None:
-        if msg is None:
-            say(str(self))
-
-
-@contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Give a function to call with each amount of finished work."""
-    kind, options = (tqdm, {}) if sys.stderr.isatty() else (_LogLines, _IN_A_LOG)
-    with kind(desc=printable(title), total=total, initial=done, leave=False, **options) as bar:
-        yield bar.update
+def progress(title: str, total: int, done: int = 0) -> tqdm:
+    """Use it in a `with` block, and call its `update` with each amount of finished work."""
+    options = {} if sys.stderr.isatty() else _IN_A_LOG
+    return tqdm(desc=printable(title), total=total, initial=done, leave=False, **options)

@@ -178,12 +178,12 @@ def _fill(
             return face and (*face, mean_colour(image))
 
         workers = min(os.cpu_count() or 1, 16)
-        with ThreadPoolExecutor(workers) as pool, progress(title, len(new)) as advance:
+        with ThreadPoolExecutor(workers) as pool, progress(title, len(new)) as bar:
             for start in range(0, len(new), SHARD_FACES):
                 batch = new[start : start + SHARD_FACES]
                 made = dict(zip(batch, pool.map(prepare, batch), strict=True))
                 _write_shard(shelf, {key: face for key, face in made.items() if key not in broken})
-                advance(len(batch))
+                bar.update(len(batch))
         known |= _read_shelf(shelf, set(new))
     return {digest: face for digest in wanted if (face := known.get(digest))}
 

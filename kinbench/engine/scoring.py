@@ -73,14 +73,14 @@ class Scorer:
         encodings, done = torch.empty(0), 0
         self.method.eval()
         self.faces.device.allow_tf32(False)
-        with torch.no_grad(), self._folded_trunk(), progress("Encoding", len(numbers)) as advance:
+        with torch.no_grad(), self._folded_trunk(), progress("Encoding", len(numbers)) as bar:
             for faces in self.faces.batches(parts):
                 rows = distributed.shared_rows(checked, faces)
                 if not done:
                     encodings = rows.new_empty(len(numbers), *rows.shape[1:])
                 encodings[done : done + len(rows)] = rows
                 done += len(rows)
-                advance(len(rows))
+                bar.update(len(rows))
         return encodings
 
     def score(self, pairs: pd.DataFrame) -> Scored:

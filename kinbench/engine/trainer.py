@@ -136,7 +136,7 @@ class Trainer:
 
         with (
             deferred_interrupts() as interrupted,
-            progress(self.plan.title, steps, done.stage_step) as advance,
+            progress(self.plan.title, steps, done.stage_step) as bar,
         ):
             for batch in self.batches(islice(draws, done.stage_step, steps)):
                 # Seeding each step makes the random state of a resumed run that of an unbroken one.
@@ -146,7 +146,7 @@ class Trainer:
                 done.stage_step += 1
                 done.steps += 1
                 done.faces += len(batch.faces)
-                advance(1)
+                bar.update(1)
                 if len(self._unread_losses) >= STEPS_BETWEEN_LOSS_CHECKS:
                     self._read_losses()
                 if done.stage_step in validate_at:
