@@ -254,3 +254,14 @@ def test_a_loaded_checkpoint_is_not_mapped_so_windows_can_replace_it(tmp_path):
     sections, _ = checkpoints.load(tmp_path / "resume")
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     assert sections["model"]["weight"].sum() == 9999
+
+
+def test_a_step_taken_a_few_faces_at_a_time_has_the_whole_batchs_gradients(monkeypatch):
+    gradients = []
+    for faces in (1, 999):
+        monkeypatch.setattr(Device, "encoding_batch", lambda *_, faces=faces: faces)
+        settings = {"fixed_batch_norm": True, "trained_blocks": 2}
+        trainer = trainer_for("teamcnu", "random:tiny", settings, quick=True)
+        take_a_step(trainer, trainer.stages[0])
+        gradients.append([each.grad for each in trainer.method.parameters() if each.requires_grad])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)

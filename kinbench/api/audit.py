@@ -95,9 +95,8 @@ def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]]
         return None
     try:
         with ThreadPoolExecutor() as pool:
-            return dict(
-                zip(names, pool.map(lambda file: mean_colour(read_image(file)), files), strict=True)
-            )
+            colours = pool.map(lambda file: mean_colour(read_image(file)), files)
+            return dict(zip(names, colours, strict=True))
     except UnreadableImage:
         return None
 

@@ -94,9 +94,7 @@ class _Subject:
         trainer.train()
         return trainer.scorer
 
-    @cached_property
-    def trained(self) -> Scorer:
-        return self._train()
+    trained = cached_property(_train)
 
     def shapes(self) -> str | None:
         scorer = self._trainer().scorer

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 import torch
@@ -13,7 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 MAX_OUTPUT_BYTES = 4 * 2**30
 
 
-def _is_standard(layer: nn.Module) -> bool:
+def is_standard(layer: nn.Module) -> bool:
     """A method's own layers and hooks may do anything, so they always run as they are."""
     return all(
         type(module).__module__.startswith(("torch.", "kinbench.")) and not module._forward_hooks
@@ -21,11 +21,15 @@ def _is_standard(layer: nn.Module) -> bool:
     )
 
 
+def in_parts(layers: Callable[[Tensor], Tensor], faces: Tensor, size: int) -> Tensor:
+    return torch.cat([layers(part) for part in faces.split(size)])
+
+
 def for_inference(layers: Iterable[nn.Module]) -> nn.Sequential:
     """The same layers, or copies with each BatchNorm folded into the convolution before it."""
     chain = nn.Sequential(*layers)
     for place, layer in enumerate(chain):
-        if _is_standard(layer):
+        if is_standard(layer):
             chain[place] = copy.deepcopy(layer).eval().requires_grad_(False)
             for inner in [each for each in chain[place].modules() if type(each) is nn.Sequential]:
                 _fold(inner)
@@ -40,7 +44,7 @@ def _fold(chain: nn.Sequential) -> None:
             type(conv) is nn.Conv2d
             and type(norm) is nn.BatchNorm2d
             and norm.track_running_stats
-            and _is_standard(chain[place : place + 2])
+            and is_standard(chain[place : place + 2])
         ):
             chain[place], chain[place + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
 
@@ -71,7 +75,7 @@ class FrozenStem:
     """A trunk's untrained first layers. On a CPU each distinct face passes through them once."""
 
     def __init__(self, layers: Iterable[nn.Module], outputs: FrozenOutputs, chunk: int) -> None:
-        standard = list(takewhile(_is_standard, layers))
+        standard = list(takewhile(is_standard, layers))
         # The first layer only scales pixels, which is not worth keeping.
         self.length = len(standard) if len(standard) > 1 else 0
         self._network = for_inference(standard[: self.length])
@@ -85,7 +89,7 @@ class FrozenStem:
             return self._network(faces)
         if faces.dtype != torch.uint8:
             # Augmented faces never come again.
-            return torch.cat([self._network(part) for part in faces.split(self._chunk)])
+            return in_parts(self._network, faces, self._chunk)
         keys = [self._key(face) for face in faces]
         outputs = {key: known for key in keys if (known := self._outputs.get(key)) is not None}
         new = list({key: row for row, key in enumerate(keys) if key not in outputs}.items())

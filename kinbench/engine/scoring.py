@@ -43,25 +43,29 @@ class Scorer:
     stem: FrozenStem = field(init=False)
 
     def __post_init__(self) -> None:
+        size = getattr(self.method.backbone, "input_size", self.faces.store.size)
+        self._chunk = self.faces.device.encoding_batch(size)
         self.freeze_stem(0)
 
     def freeze_stem(self, layers: int) -> None:
         self.stem = self._stem_of(layers)
 
     def _stem_of(self, layers: int) -> FrozenStem:
-        return FrozenStem(trunk_layers(self.method)[:layers], self.outputs, self._batch)
+        return FrozenStem(trunk_layers(self.method)[:layers], self.outputs, self._chunk)
 
     @property
-    def _batch(self) -> int:
-        size = getattr(self.method.backbone, "input_size", self.faces.store.size)
-        return self.faces.device.encoding_batch(size)
+    def batch(self) -> int:
+        """Past a frozen stem the maps are smaller, so a CPU's cache holds more of them."""
+        return self._chunk * (
+            3 if self.stem.length and self.faces.device.where.type == "cpu" else 1
+        )
 
     def encode(
         self, numbers: np.ndarray, encode: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
         """The encodings of these faces, in float32 on the device."""
         encode = encode or self.method.encode
-        size = self._batch * distributed.world_size()
+        size = self.batch * distributed.world_size()
         parts = (numbers[start : start + size] for start in range(0, len(numbers), size))
 
         def checked(faces: Tensor) -> Tensor:

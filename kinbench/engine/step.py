@@ -1,6 +1,7 @@
 """One optimisation step of a stage, on the fast path."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from kinbench.engine import distributed
+from kinbench.engine.frozen import in_parts, is_standard
 from kinbench.engine.scoring import Scorer
 from kinbench.engine.trunk import Compiled, Layers, Recomputed, faster_trunk, trunk_layers
 from kinbench.errors import MethodFailed
@@ -61,6 +63,13 @@ class Stepper:
         rest: Layers = nn.Sequential(*(map(Recomputed, trained) if save_memory else trained))
         if compile is not False:
             rest = Compiled(rest, self.device.where, required=bool(compile))
+        elif (
+            self.device.where.type == "cpu"
+            and stage.fixed_batch_norm
+            and all(map(is_standard, trained))
+        ):
+            # No face's maps depend on another's, and small maps stay in the cache.
+            rest = partial(in_parts, rest, size=scorer.batch)
         self._whole: Layers = lambda faces: rest(stem(faces))
         self._graphs = compile is not False and self.device.where.type == "cuda"
         self._loss: nn.Module = _Loss(self.method, stage)

@@ -1,5 +1,6 @@
 """The one training loop. It can stop after any step and resume to the same bits."""
 
+import copy
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -100,7 +101,8 @@ class Trainer:
     def _fit(self, stage: Fit) -> None:
         """Its validations select nothing, so they do not count as training time."""
         train_only(self.scorer, [])
-        self._validate_untrained(timed=False)
+        if not self.done.log:
+            self._validate(timed=False)
         training, limit = self.training, self.plan.faces
         chosen = training.whole_families(
             np.random.default_rng(self.plan.seed),
@@ -131,7 +133,8 @@ class Trainer:
         stepper = Stepper(
             self.scorer, stage, compile=self._compile(steps), save_memory=self.plan.save_memory
         )
-        self._validate_untrained()
+        if not done.log:
+            self._validate()
         stepper.enter_training_mode()
 
         with (
@@ -202,10 +205,6 @@ class Trainer:
                 "the learning rate."
             )
 
-    def _validate_untrained(self, *, timed: bool = True) -> None:
-        if not self.done.log:
-            self._validate(timed=timed)
-
     def _validate(self, *, timed: bool = True) -> None:
         self._read_losses()
         self._count_time()
@@ -254,9 +253,7 @@ class Trainer:
             for name, optimizer in self._optimizers_to_come().items():
                 sections[name], description[name] = checkpoints.optimizer_state(optimizer)
             for rule, weights in self.best.items():
-                sections[f"best-{rule}"] = {
-                    name: tensor.clone() for name, tensor in weights.items()
-                }
+                sections[f"best-{rule}"] = copy.deepcopy(weights)
             checkpoints.save(self.plan.resume_file, sections, description)
         self._saved_at = time.monotonic()
 
@@ -265,11 +262,7 @@ class Trainer:
             return
         sections, description = checkpoints.load(self.plan.resume_file)
         self.method.load_state_dict(sections["model"])
-        self.best = {
-            rule: sections[f"best-{rule}"]
-            for rule in self.plan.selections
-            if f"best-{rule}" in sections
-        }
+        self.best = {rule: sections.get(f"best-{rule}", {}) for rule in self.plan.selections}
         saved = description["progress"]
         self.done = Progress(**{**saved, "log": [LogLine(**line) for line in saved["log"]]})
         for name, optimizer in self._optimizers_to_come().items():

@@ -69,10 +69,8 @@ def explain(job: Job, error: Exception) -> str:
         halved = [
             f"--set {key}={max(config[key] // 2, 2)}" for key in _BATCH_SETTINGS if key in config
         ]
-        smaller = (
-            f"Use a smaller batch ({halved[0]})" if halved else "Use a smaller batch or backbone"
-        )
-        return f"Out of memory. {smaller}, --save-memory, or several GPUs with torchrun."
+        how = f"({halved[0]})" if halved else "or backbone"
+        return f"Out of memory. Use a smaller batch {how}, --save-memory, or torchrun on more GPUs."
     if isinstance(error, OSError) and (error.errno or "written" in str(error)):
         return f"{error}. Once that is mended, the same command resumes the run."
     with suppress(OSError):

@@ -157,10 +157,8 @@ class RunSpec(RunOptions):
     def command(self) -> str:
         values = self.marked(COMMAND)
         values |= {"method": self.method + self._at_selection, "no_compile": self.compile is False}
-        values |= {
-            "settings": setting_words(self.settings),
-            "align": self.align != "auto" and self.align,
-        }
+        values["settings"] = setting_words(self.settings)
+        values["align"] = self.align != "auto" and self.align
         if self.source:
             values |= dict.fromkeys(("seed", "budget", "settings", "precision"))
         order = dict.fromkeys(["protocol", "method", *values])
