@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from kinbench.errors import KinbenchError
+
 
 def cache_folder(*parts: str) -> Path:
     root = os.environ.get("KINBENCH_CACHE") or platformdirs.user_cache_dir("kinbench")
@@ -42,6 +44,15 @@ def discard_partial(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def refuse_lfs_pointer(path: str | Path) -> None:
+    with Path(path).open("rb") as file:
+        if b"version https://git-lfs.github.com/spec/" in file.read(64):
+            raise KinbenchError(
+                f"{path} is a Git LFS pointer, not the file itself. Install git-lfs, and run "
+                "`git lfs pull` in the repository that it came from."
+            )
 
 
 def file_digest(path: str | Path) -> str:

@@ -102,6 +102,7 @@ class Protocol:
             folder=spec.folder,
             labels=data.find(*spec.labels),
             relations=self.spec.relations,
+            columns=self.spec.columns,
         )
 
     def _two_sided(self, pairs: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from kinbench.errors import KinbenchError, invalid
 
 SCHEMA_VERSION = 2
-MAX_JSON_BYTES = 32 * 2**20
+MAX_JSON_BYTES = 64 * 2**20
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 ViewName = Literal["published", "controlled"]
 VIEWS: tuple[ViewName, ...] = ("published", "controlled")
@@ -257,7 +257,12 @@ class Result(Record):
         return read_record(cls, file, SCHEMA_VERSION).model_copy(update={"folder": file.parent})
 
     def stored_json(self) -> str:
-        return self.model_dump_json(indent=1, exclude={"folder"}) + "\n"
+        text = self.model_dump_json(indent=1, exclude={"folder"}) + "\n"
+        if len(text.encode()) > MAX_JSON_BYTES:
+            raise KinbenchError(
+                f"The result would pass the limit of {MAX_JSON_BYTES // 2**20} MiB."
+            )
+        return text
 
 
 def standing(synthetic: bool, official_lists: bool) -> str:

@@ -63,3 +63,14 @@ def run(root, tmp_path):
         )
 
     return on_made_up_fiw
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    file = tmp_path_factory.mktemp("lists") / "pairs.csv"
+
+    def write_and_read(text, **options):
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return kinbench.read_pairs(file, **options)
+
+    return write_and_read

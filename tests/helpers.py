@@ -10,10 +10,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy.io import savemat
 from typer.testing import CliRunner
 
 import kinbench
 from kinbench.cli.main import app
+from kinbench_protocols import kinfacew
 
 COMMAND = [sys.executable, "-m", "kinbench"]
 RACES = ("African", "Asian", "Caucasian", "Indian")
@@ -94,6 +96,49 @@ def write_kinrace(root):
             lines.append(f"{FOLDERS[part]}/{a} {FOLDERS[part]}/{b} {tag} {label} {races}")
         (lists / f"mixed_dataset_{name}.txt").write_bytes("\r\n".join(lines).encode())
     return root
+
+
+def triples(part):
+    families = list(FAMILIES[part])
+    for (place, family), (tag, child) in product(enumerate(families), {"FMS": 3, "FMD": 4}.items()):
+        for other in (family, families[place - 1]):
+            faces = [(family, 1), (family, 2), (other, child)]
+            paths = (f"./{FOLDERS[part]}/{fiw_face(part, *face)}" for face in faces)
+            yield *paths, tag, int(other == family)
+
+
+def write_triples(root):
+    (root / "Track2/sample0").mkdir(parents=True)
+    lines = [" ".join(map(str, row)) + "\n" for row in triples("val")]
+    (root / "Track2/sample0/val.txt").write_text("".join(lines))
+    return root
+
+
+def write_kinfacew(top):
+    (top / "meta_data").mkdir(parents=True)
+    for place, (tag, folder) in enumerate(kinfacew.FOLDERS.items()):
+        for number, member in product(range(10), (1, 2)):
+            file = top / f"images/{folder}/{tag}_{number:03}_{member}.jpg"
+            write_image(file, 100 * place + 10 * number + member)
+        rows = [
+            (
+                number // 2 + 1,
+                int(child == number),
+                f"{tag}_{number:03}_1.jpg",
+                f"{tag}_{child:03}_2.jpg",
+            )
+            for number in range(10)
+            for child in (number, number ^ 1)
+        ]
+        savemat(top / f"meta_data/{tag}_pairs.mat", {"pairs": np.array(rows, dtype=object)})
+
+
+def write_every_dataset(root):
+    """UB KinFace has no list, so it needs only its folder."""
+    (root / "UB_KinFace/KinFace_V2").mkdir(parents=True)
+    for name in ("KinFaceW-I", "KinFaceW-II"):
+        write_kinfacew(root / name)
+    return write_triples(write_kinrace(write_teamcnu(root)))
 
 
 def scored_pairs(name, families=48, seed=0, groups=RACES, most=12):

@@ -270,6 +270,7 @@ def test_without_data_a_protocol_says_where_to_get_it(tmp_path):
         "Train/train-faces",
         "fulab.sites.northeastern.edu",
         "Family101",
+        "cleaned copy: https://drive.google.com/",
         "`--protocol demo` needs no data",
     ):
         assert phrase in done.stderr
@@ -281,3 +282,10 @@ def test_data_check_says_what_is_found_and_missing(root):
     assert reports["fiw"].problem is None and "112 of 112 images" in reports["fiw"].found
     assert "kinbench data lists" in reports["kinrace"].problem
     assert kinbench.data.prepare("fiw", root, align="never")["resized"] == 112
+
+
+def test_data_check_sends_kinraces_users_to_its_authors_cleaned_images(root):
+    [ready] = kinbench.data.check("kinrace", write_kinrace(root))
+    (root / "Test/test-faces/face311.jpg").unlink()
+    [lacking] = kinbench.data.check("kinrace", root)
+    assert "drive.google.com" in ready.found[-1] and "drive.google.com" in lacking.problem

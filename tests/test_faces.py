@@ -6,6 +6,7 @@ import json
 import zipfile
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,21 +35,43 @@ def halves(file):
 
 
 @pytest.mark.parametrize(
-    ("mode", "name"), [("CMYK", "a.jpg"), ("RGBA", "a.png"), ("P", "a.png"), ("RGB", "顔 é.JPG")]
+    ("mode", "name"),
+    [
+        ("CMYK", "a.jpg"),
+        ("RGBA", "a.png"),
+        ("P", "a.png"),
+        ("RGB", "顔 é.JPG"),
+        ("RGB", "IMG_1.HEIC"),
+        ("RGB", "a.avif"),
+        ("RGBA", "a.tif"),
+    ],
 )
 def test_colour_modes_give_the_same_picture(tmp_path, mode, name):
     two_colours().convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name)
     np.testing.assert_allclose(halves(tmp_path / name), [RED, BLUE], atol=4)
 
 
-def test_grey_of_8_and_16_bits(tmp_path):
-    Image.new("L", (8, 8), 100).save(tmp_path / "8.png")
-    Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(tmp_path / "16.png")
-    assert (
-        halves(tmp_path / "8.png").tolist()
-        == halves(tmp_path / "16.png").tolist()
-        == [[100] * 3] * 2
-    )
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [
+        ("a.png", np.uint8, 255),
+        ("a.png", np.uint16, 2**16 - 1),
+        ("a.tif", np.uint16, 2**12 - 1),
+        *(("a.tif", np.int32, white) for white in (255, 2**16 - 1, 2**31 - 1)),
+        ("a.tif", np.uint32, 2**32 - 1),
+        *(("a.tif", np.float32, white) for white in (1, 255)),
+    ],
+)
+def test_grey_of_any_depth(tmp_path, name, dtype, white):
+    values = np.repeat([100, 200], 32).reshape(8, 8) / 255 * white
+    cv2.imwrite(str(tmp_path / name), values.astype(dtype))
+    np.testing.assert_allclose(halves(tmp_path / name), [[100] * 3, [200] * 3], atol=1)
+
+
+def test_a_format_that_cannot_be_read_is_named(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.tiff"), np.ones((8, 8, 3), np.float32))
+    with pytest.raises(UnreadableImage, match="a kind of TIFF file that cannot be read"):
+        read_image(str(tmp_path / "a.tiff"))
 
 
 def test_a_large_rotated_photograph_comes_upright(tmp_path):
@@ -64,10 +87,17 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
         read_image(str(tmp_path / "a.ppm"))
 
 
-def load(folder, align="auto", detector=None):
+def load(folder, detector=None):
     files = {file.name: str(file) for file in folder.glob("*.png")}
     digests = {name: store.image_id(file) for name, file in files.items()}
-    return store.load_faces(files, digests, size=112, align=align, find_detector=lambda: detector)
+    return store.load_faces(
+        files,
+        digests,
+        size=112,
+        align="auto",
+        find_detector=lambda: detector,
+        check_aligned=bool(detector),
+    )
 
 
 def pixels(faces, name):
@@ -141,16 +171,49 @@ class DotFinder:
 
 def test_unaligned_faces_are_warped_to_the_template_and_misses_counted(tmp_path, monkeypatch):
     monkeypatch.setattr("onnxruntime.InferenceSession", DotFinder)
-    dotted = Image.new("RGB", (150, 130), RED)
-    dotted.paste((255, 255, 255), (67, 27, 74, 34))
-    dotted.save(tmp_path / "face.png")
+    for name, (size, x, y) in {
+        "wide": ((150, 130), 70, 30),
+        "off": ((112, 112), 25, 35),
+        "on": ((112, 112), 38, 52),
+    }.items():
+        dotted = Image.new("RGB", size, RED)
+        dotted.paste((255, 255, 255), (x - 3, y - 3, x + 4, y + 4))
+        dotted.save(tmp_path / f"{name}.png")
     Image.new("RGB", (64, 64), BLUE).save(tmp_path / "blank.png")
-    write_image(tmp_path / "crop.png", 0, (112, 112))
     (tmp_path / "detector").write_text("stand-in")
     faces = load(tmp_path, detector=tmp_path / "detector")
-    assert faces.counts() == {"passed_through": 1, "aligned": 1, "not_detected": 1, "resized": 0}
-    assert pixels(faces, "face.png")[52, 38].tolist() == [255, 255, 255]
-    assert pixels(faces, "face.png")[80, 60].tolist() == list(RED)
+    assert faces.counts() == {"passed_through": 1, "aligned": 2, "not_detected": 1, "resized": 0}
+    assert np.array_equal(pixels(faces, "on.png"), Image.open(tmp_path / "on.png"))
+    for name in ("wide.png", "off.png"):
+        assert pixels(faces, name)[52, 38].tolist() == [255, 255, 255]
+        assert pixels(faces, name)[80, 60].tolist() == list(RED)
+
+
+def test_pretrained_weights_never_take_faces_on_trust(root, tmp_path, monkeypatch):
+    for seed, file in enumerate(root.rglob("*.jpg")):
+        write_image(file, seed, (112, 112))
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
+    with serving({}) as url:
+        monkeypatch.setattr(packs, "RELEASE_URL", url)
+        with pytest.raises(
+            KinbenchError, match="--detector or, if they are aligned, pass --align never"
+        ):
+            kinbench.data.prepare("fiw", root, backbone="weights.pth")
+        assert kinbench.data.prepare("fiw", root, backbone="random:tiny")["passed_through"] == 112
+
+
+def test_the_real_detector_tells_aligned_faces_from_resized_ones(real_data, buffalo_s):
+    aligner = alignment.Aligner(packs.pack_model(str(buffalo_s), "detector"))
+    shares = [
+        np.mean(
+            [
+                aligner.is_aligned(read_image(str(file)).resize((112, 112)))
+                for file in sorted((real_data / folder).rglob("*.jpg"))[::20]
+            ]
+        )
+        for folder in ("Validation", "Test")
+    ]
+    assert shares == pytest.approx([1, 0], abs=0.02)
 
 
 def test_the_real_detector_aligns_any_size_alike(real_data, buffalo_s):

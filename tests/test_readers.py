@@ -2,12 +2,18 @@ import csv
 import io
 import subprocess
 import sys
+from functools import partial
+from unicodedata import normalize
 
+import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
+import kinbench
 from kinbench import KinbenchError, read_pairs
 from kinbench.data import delimited
+from kinbench.data.alignment import Aligner
+from kinbench.data.images import read_image
 from kinbench.data.names import origin_of
 
 CLEAN = """first,second,label,score,relation,group
@@ -24,17 +30,6 @@ EXPECTED = {
     "group": ["NA", "East", "NA"],
     "second_group": ["NA", "East", "East"],
 }
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    file = tmp_path_factory.mktemp("lists") / "pairs.csv"
-
-    def write_and_read(text, **options):
-        file.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_pairs(file, **options)
-
-    return write_and_read
 
 
 SAVED = {
@@ -73,14 +68,15 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
         ("0.5,", "inf,", "line 3: the score 'inf'"),
         ("0.5,", ",", "line 3: the score is missing"),
         ("0.5,", '"1,500",', "line 3: the comma"),
-        ("0.5,", "0,5,", "line 3: 7 values under 6"),
+        ("0.5,", "0,5,", "line 3: 7 values, which is more"),
         (",md,", ",dm,", "line 3: Unknown relation 'dm'"),
         (",1,0.5", ",2,0.5", "line 3: unknown label '2'"),
         ("b/1.jpg", "", "line 3: an image's name is missing"),
         ("score", "points", "no 'score' column"),
-        ("label", "truth", "no 'label' column"),
-        ("relation", "score", "two columns named 'score'"),
-        ("first", "left", "line 1: cannot read"),
+        ("label", "verdict", "has no labels"),
+        ("relation", "score", "score in any of 'score', 'score'"),
+        (",md,", ",,", "line 3: the relation is missing"),
+        ("East", "East,,,,,x", "line 3: 11 values"),
     ],
 )
 def test_a_fault_is_named_with_its_file_and_line(read, old, new, message):
@@ -201,3 +197,66 @@ def test_whole_numbers_mean_the_same_however_they_were_saved(tmp_path, twelve):
         assert table["label"].tolist() == [True, False]
     table = delimited.read_table(labels, "labels")
     assert (table.columns[-1], table["index"].tolist()) == ("12", ["13", "12"])
+
+
+def test_a_git_lfs_pointer_is_named_wherever_a_file_is_read(tmp_path):
+    readers = {
+        "a.csv": read_pairs,
+        "a.jpg": read_image,
+        "a.onnx": kinbench.load_backbone,
+        "det.onnx": Aligner,
+        "a.mat": partial(kinbench.DataRoot(tmp_path).record, "fs"),
+    }
+    for name, reader in readers.items():
+        (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 12\n")
+        with pytest.raises(KinbenchError, match=f"{name} is a Git LFS pointer.*git lfs pull"):
+            reader(str(tmp_path / name) if name == "a.onnx" else tmp_path / name)
+
+
+NOTED = ["first,second,label,note", *(f"a{n}.jpg,b{n}.jpg,{n % 2}," for n in range(9))]
+
+
+@pytest.mark.parametrize("second_quote", [None, 4, 9])
+def test_a_quote_that_swallows_rows_is_named_by_its_line(read, second_quote):
+    lines = [line + '"blurred' * (at in (3, second_quote)) for at, line in enumerate(NOTED)]
+    with pytest.raises(KinbenchError, match="line 4: a quote"):
+        read("\n".join(lines))
+
+
+def test_a_note_of_two_lines_loses_no_row_and_moves_no_line_number(read):
+    lines = [line + '"dark,\nblurred"' * (at == 2) for at, line in enumerate(NOTED)]
+    assert read("\n".join(lines))["line"].tolist() == [2, 3, *range(5, 12)]
+
+
+def test_text_that_looks_the_same_is_the_same(read):
+    spellings = ["São Tomé", normalize("NFD", "São Tomé"), "são\xa0tomé", "São  Tomé\u200b"]
+    rows = [f"a{n},b{n},1,{name},{spellings[n % 2]},{name}" for n, name in enumerate(spellings)]
+    pairs = read("\n".join(["first,second,label,group,first_family,race2", *rows]))
+    assert {*pairs["group"], *pairs["second_group"], *pairs["first_family"]} == {"São Tomé"}
+
+
+@pytest.mark.parametrize("column", ["group", "subset"])
+def test_a_hundred_names_are_allowed_and_no_more(column):
+    table = pd.DataFrame({column: ["", *(f"g{n}" for n in range(101))], "label": 1})
+    table = table.assign(first=table[column] + "a.jpg", second=table[column] + "b.jpg")
+    assert read_pairs(table[:-1])[column].nunique() == 101
+    with pytest.raises(KinbenchError, match=f"has 101 {column}s. The limit is 100"):
+        read_pairs(table)
+
+
+cells = {
+    "first": names | st.sampled_from([".\\a\\1.jpg", " e\u0301.jpg "]),
+    "second": names,
+    "is_kin": st.sampled_from([True, False, 1, 0.0, "Yes"]),
+    "score": st.floats(-9, 9, width=32),
+    "relation": st.sampled_from(["fs", "Father-Son", "MD"]),
+    "ethnicity": st.sampled_from(["NA", "asian", "Asian ", None, 3.0]),
+    "fid1": st.sampled_from([1, 2.0, None, "é"]),
+}
+
+
+@given(st.lists(st.fixed_dictionaries(cells), min_size=1, max_size=6), st.sampled_from(["f", "d"]))
+def test_a_dataframe_and_its_csv_give_one_table(read, records, precision):
+    frame = pd.DataFrame(records).astype({"score": precision})
+    tables = read_pairs(frame, scored=True), read(frame.to_csv(index=False), scored=True)
+    pd.testing.assert_frame_equal(*(table.drop(columns="file") for table in tables))

@@ -198,6 +198,43 @@ def test_score_refuses_distances_leaks_and_contradictions(lists, result):
         kinbench.score(validation, test.iloc[1:], out=result.folder)
 
 
+@pytest.mark.parametrize(
+    "rescale",
+    [lambda x: 100 * x, lambda x: x / 100, lambda x: x / 2 + 4, lambda x: 1 / (1 + np.exp(-x))],
+)
+def test_score_refuses_test_scores_on_another_scale(lists, rescale):
+    validation, test = lists[0], lists[1].assign(score=rescale(lists[1]["score"]))
+    ranges = (
+        f"{each['score'].min():.4g} to {each['score'].max():.4g}" for each in (validation, test)
+    )
+    with pytest.raises(KinbenchError, match="from {}, and the test scores from {}".format(*ranges)):
+        kinbench.score(validation, test)
+
+
+def test_score_takes_a_harder_or_lopsided_test_list(lists):
+    validation, test = lists
+    shifted = test.assign(score=0.7 * test["score"] + 0.5)
+    lopsided = test[~test["label"] | (np.arange(len(test)) % 40 == 0)]
+    assert [
+        kinbench.score(validation, each).views.published.pairs for each in (shifted, lopsided)
+    ] == [len(test), len(lopsided)]
+
+
+def test_score_refuses_an_image_in_both_lists_in_another_letter_case(lists):
+    validation, test = (table.drop(columns=["first_family", "second_family"]) for table in lists)
+    test = test.replace({test["first"].iloc[0]: validation["first"].iloc[0].upper()})
+    with pytest.raises(KinbenchError, match="Leak: 1 faces are in both validation and test"):
+        kinbench.score(validation, test)
+
+
+@pytest.mark.parametrize("name", ["report.html", "scores.parquet", "result.json"])
+def test_score_overwrites_no_file_of_the_users(lists, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(KinbenchError, match=name):
+        kinbench.score(*lists, out=tmp_path)
+    assert {file.name: file.read_text() for file in tmp_path.glob("[!.]*")} == {name: "mine"}
+
+
 def test_score_reads_a_runs_own_scores_to_the_same_figures(demo_runs, tmp_path):
     run = demo_runs["teamcnu"]
     for role, table in kinbench.read_scores(run).groupby("role"):
@@ -323,3 +360,19 @@ def test_the_audit_finds_labels_in_row_order_and_in_single_faces(lists, tmp_path
         )
         assert audit.controlled_controls["one_face"].accuracy.value == pytest.approx(0.5, abs=0.02)
     assert found == {"sorted": (True, False), "shuffled": (False, False), "overused": (True, True)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_audit_finds_no_shortcut_where_faces_are_reused_fairly(seed):
+    """As in FIW, each face is in many pairs, and as often in non-kin pairs as in kin pairs."""
+    sizes = np.random.RandomState(seed).randint(2, 9, 80)
+    rows = [
+        (f"{family}/a{a}.jpg", f"{family}/b{b}.jpg", True)
+        for family, size in enumerate(sizes)
+        for a in range(size)
+        for b in range(size)
+    ]
+    kin = kinbench.pair_table(pd.DataFrame(rows, columns=["first", "second", "label"]))
+    audit = kinbench.audit(kinbench.with_non_kin(kin, seed=seed)[["first", "second", "label"]])
+    for controls in (audit.controls, audit.controlled_controls):
+        assert controls["one_face"].accuracy.value == pytest.approx(0.5, abs=0.02)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
-from scipy.io import savemat
 
 import kinbench
 from helpers import (
@@ -16,32 +15,21 @@ from helpers import (
     TINY,
     cli,
     fiw_face,
+    triples,
     write_image,
+    write_kinfacew,
     write_kinrace,
     write_teamcnu,
+    write_triples,
 )
 from kinbench import KinbenchError
 from kinbench.runs.dataset import Dataset
 from kinbench.stats.retrieval import by_probe
-from kinbench_protocols import kinfacew
 
 
 @pytest.fixture
 def root(tmp_path):
-    root = write_teamcnu(tmp_path / "data")
-    (root / "Track2/sample0").mkdir(parents=True)
-    lines = [" ".join(map(str, row)) + "\n" for row in triples("val")]
-    (root / "Track2/sample0/val.txt").write_text("".join(lines))
-    return root
-
-
-def triples(part):
-    families = list(FAMILIES[part])
-    for (place, family), (tag, child) in product(enumerate(families), {"FMS": 3, "FMD": 4}.items()):
-        for other in (family, families[place - 1]):
-            faces = [(family, 1), (family, 2), (other, child)]
-            paths = (f"./{FOLDERS[part]}/{fiw_face(part, *face)}" for face in faces)
-            yield *paths, tag, int(other == family)
+    return write_triples(write_teamcnu(tmp_path / "data"))
 
 
 def run(protocol, root, method="cosine", **options):
@@ -50,22 +38,7 @@ def run(protocol, root, method="cosine", **options):
 
 def test_kinfacew_has_the_owners_folds_for_each_relation(tmp_path):
     top = tmp_path / "data/KinfaceW-I"
-    (top / "meta_data").mkdir(parents=True)
-    for place, (tag, folder) in enumerate(kinfacew.FOLDERS.items()):
-        for number, member in product(range(10), (1, 2)):
-            file = top / f"images/{folder}/{tag}_{number:03}_{member}.jpg"
-            write_image(file, 100 * place + 10 * number + member)
-        rows = [
-            (
-                number // 2 + 1,
-                int(child == number),
-                f"{tag}_{number:03}_1.jpg",
-                f"{tag}_{child:03}_2.jpg",
-            )
-            for number in range(10)
-            for child in (number, number ^ 1)
-        ]
-        savemat(top / f"meta_data/{tag}_pairs.mat", {"pairs": np.array(rows, dtype=object)})
+    write_kinfacew(top)
     splits = Dataset.open("kinfacew-i", top.parent).splits
     assert [set(split.train["relation"]) for split in splits[::5]] == [
         {"fs"},

@@ -1,6 +1,6 @@
 """`kinbench audit`"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
@@ -11,36 +11,39 @@ import pandas as pd
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.images import UnreadableImage, mean_colour, read_image
 from kinbench.data.pairs import deal_families, distinct, side_codes
-from kinbench.data.readers import read_pairs
+from kinbench.data.readers import PairList, read_pairs
 from kinbench.data.root import DataRoot
 from kinbench.errors import KinbenchError
 from kinbench.protocol import Protocol
 from kinbench.result import Control, standing
-from kinbench.runs.dataset import KEPT_APART, Dataset, data_root
+from kinbench.runs.dataset import KEPT_APART, Choices, Dataset, data_root
 from kinbench.stats.audit import Audit, audit_list, overlap_of
-from kinbench.stats.controls import colour_distances, controls_of
+from kinbench.stats.controls import colour_distances, controls_of, with_use_quartiles
 
 Folds = list[tuple[pd.DataFrame, pd.DataFrame]]
 
 
 def audit(
-    lists: str | Path | Sequence[str | Path] = (),
+    lists: PairList | Sequence[PairList] = (),
     *,
     protocol: str | Path | None = None,
     data: str | Path | None = None,
     relations: Sequence[str] = (),
+    columns: Choices = None,
 ) -> Audit:
     """Find shortcuts, leaks and thin groups in pair lists, or in a protocol's lists.
 
     Among several lists, the controls are tested on the last.
     """
-    files = [
-        Path(each).expanduser() for each in ([lists] if isinstance(lists, str | Path) else lists)
-    ]
+    given = [lists] if isinstance(lists, str | Path | pd.DataFrame) else lists
+    files = {
+        f"table {number}" if isinstance(each, pd.DataFrame) else str(each): each
+        for number, each in enumerate(given, 1)
+    }
     if bool(files) == bool(protocol):
         raise KinbenchError("Name either pair lists or --protocol.")
     if protocol:
-        dataset = Dataset.from_lists(str(protocol), data)
+        dataset = Dataset.from_lists(str(protocol), data, columns)
         subject, mark = dataset.name, standing(dataset.protocol.synthetic, dataset.official)
         root, version = dataset.root, dataset.protocol.spec.version
         splits = [split.tables() for split in dataset.splits]
@@ -51,9 +54,13 @@ def audit(
         )
         overlaps = [overlap_of(split, roles) for split in splits for roles in KEPT_APART]
     else:
-        subject, mark, root, version = files[-1].name, None, data_root(Protocol(), data), 1
-        tables = {str(file): read_pairs(file, kin_only=True, relations=relations) for file in files}
-        splits = [{"test": tables[str(files[-1])]}]
+        last = [*files][-1]
+        subject, mark, root, version = Path(last).name, None, data_root(Protocol(), data), 1
+        tables = {
+            name: read_pairs(each, relations=relations, columns=columns)
+            for name, each in files.items()
+        }
+        splits = [{"test": tables[last]}]
         overlaps = [overlap_of(tables, names) for names in combinations(tables, 2)]
 
     scored = [each[role] for each in splits for role in ("validation", "test") if role in each]
@@ -66,7 +73,7 @@ def audit(
         if protocol:
             folds = [(view(split["validation"]), view(split["test"])) for split in splits]
         else:
-            folds = _halves(view(splits[0]["test"]))
+            folds = _halves(splits[0]["test"], view, redrawn=controlled)
         return controls_of(
             [(fit, test) for fit, test in folds if fit["label"].nunique() == 2 and len(test)]
         )
@@ -81,11 +88,21 @@ def audit(
     )
 
 
-def _halves(pairs: pd.DataFrame) -> Folds:
-    """A lone list has no validation pairs, so each half of its families is fitted on the other."""
+def _halves(
+    pairs: pd.DataFrame, view: Callable[[pd.DataFrame], pd.DataFrame], *, redrawn: bool
+) -> Folds:
+    """A lone list has no validation pairs, so each half of its families is fitted on the other.
+
+    Non-kin pairs that are `redrawn` stay within their half, as they do within a protocol's list.
+    """
+    if not redrawn:
+        # Counted within a half, a face from the other half would be rare, and never kin.
+        pairs = with_use_quartiles(pairs)
     odd = deal_families(pairs, 2) == 1
-    halves = [(pairs[odd], pairs[~odd]), (pairs[~odd], pairs[odd])]
-    return halves if all(fit["label"].nunique() == 2 for fit, _ in halves) else [(pairs, pairs)]
+    one, other = view(pairs[odd]), view(pairs[~odd])
+    if min(half["label"].nunique() for half in (one, other)) < 2:
+        return [(whole := view(pairs), whole)]
+    return [(one, other), (other, one)]
 
 
 def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]] | None:

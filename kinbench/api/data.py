@@ -12,7 +12,7 @@ from kinbench.downloads import download
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
 from kinbench.result import standing
-from kinbench.runs.dataset import Dataset, data_root, load_protocol
+from kinbench.runs.dataset import Choices, Dataset, data_root, load_protocol
 from kinbench.runs.spec import RunOptions
 
 
@@ -23,18 +23,20 @@ class DataCheck:
     problem: str | None = None
 
 
-def check(protocol: str | Path | None = None, data: str | Path | None = None) -> list[DataCheck]:
+def check(
+    protocol: str | Path | None = None, data: str | Path | None = None, *, columns: Choices = None
+) -> list[DataCheck]:
     """Say what one protocol, or each installed one, finds in the data folder and what it lacks."""
     if protocol:
         load_protocol(str(protocol))
     names = [str(protocol)] if protocol else [each.name for each in registry.installed("protocol")]
-    return [_check(name, data) for name in names]
+    return [_check(name, data, columns) for name in names]
 
 
-def _check(protocol: str, data: str | Path | None) -> DataCheck:
+def _check(protocol: str, data: str | Path | None, columns: Choices) -> DataCheck:
     report = DataCheck(protocol)
     try:
-        dataset = Dataset.from_lists(protocol, data)
+        dataset = Dataset.from_lists(protocol, data, columns)
         report.found.append(
             f"{standing(dataset.protocol.synthetic, dataset.official)} in {dataset.root.path}"
         )
@@ -52,6 +54,7 @@ def _check(protocol: str, data: str | Path | None) -> DataCheck:
             )
         report.found.append(f"{len(dataset.files):,} of {len(dataset.names):,} images")
         dataset.checked()
+        report.found += filter(None, [dataset.protocol.spec.advice])
     except KinbenchError as error:
         report.problem = str(error)
     return report
@@ -86,9 +89,12 @@ def prepare(
     detector: str | Path | None = None,
     align: Align = "auto",
     drop_missing: bool = False,
+    columns: Choices = None,
 ) -> dict[str, int]:
     """Fill the face store as a run would, and count how the faces were made."""
     options = RunOptions.checked({"protocol": protocol, "align": align})
-    dataset = Dataset.open(options.protocol, data, drop_missing)
+    dataset = Dataset.open(options.protocol, data, drop_missing, columns)
     detector = detector or detector_beside(str(backbone or dataset.protocol.default_backbone))
-    return dataset.faces(dataset.names, align=align, detector=str(detector)).counts()
+    return dataset.faces(
+        dataset.names, align=align, detector=str(detector) if detector else None
+    ).counts()

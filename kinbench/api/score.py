@@ -1,33 +1,37 @@
 """`kinbench score`"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kinbench.data.controlled import matched_pairs
 from kinbench.data.flaws import refuse_contradictions, refuse_leak
-from kinbench.data.pairs import FACES, pair_table, structure_digest, with_numbered_faces
-from kinbench.data.readers import read_pairs
+from kinbench.data.pairs import FACES, structure_digest, with_numbered_faces
+from kinbench.data.readers import PairList, read_pairs
 from kinbench.data.root import blob_id
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of
 from kinbench.result import ListRecord, Provenance, Result
-from kinbench.runs.command import command_line
-from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, versions, write_run
+from kinbench.runs.command import command_line, setting_words
+from kinbench.runs.folder import REPORT, RESULT, SCORE_COLUMNS, SCORES, locked, versions, write_run
 from kinbench.stats.views import looks_reversed, views_of
 
-type Scores = str | Path | pd.DataFrame
+# Scores whose spreads differ by more than this factor are on different scales.
+_MAX_SPREAD_RATIO = 4
+_ENOUGH_PAIRS = 30
 
 
 def score(
-    validation: Scores,
-    test: Scores,
+    validation: PairList,
+    test: PairList,
     *,
     name: str = "scores",
     distances: bool = False,
     relations: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
     equalized_odds: bool = False,
     out: str | Path | None = None,
 ) -> Result:
@@ -37,7 +41,9 @@ def score(
     report are saved there, and `compare` can read them.
     """
     given = {"validation": validation, "test": test}
-    tables = with_numbered_faces({role: _read(each, relations) for role, each in given.items()})
+    tables = with_numbered_faces(
+        {role: _read(each, relations=relations, columns=columns) for role, each in given.items()}
+    )
     if distances:
         tables = {role: table.assign(score=-table["score"]) for role, table in tables.items()}
     _refuse_flaws(tables["validation"], tables["test"], distances)
@@ -56,6 +62,7 @@ def score(
         if not isinstance(each, pd.DataFrame)
     }
     flags = {**files, "name": name, "distances": distances, "relation": list(relations)}
+    flags["column"] = setting_words(columns or {})
     result = Result(
         method=name,
         protocol="scores",
@@ -82,19 +89,8 @@ def score(
     return result
 
 
-def _read(scores: Scores, relations: Sequence[str]) -> pd.DataFrame:
-    if isinstance(scores, pd.DataFrame):
-        table = pair_table(scores.drop(columns="colour_distance", errors="ignore"))
-        if (
-            "score" not in table
-            or not np.isfinite(pd.to_numeric(table["score"], errors="coerce")).all()
-        ):
-            raise KinbenchError(
-                "The table needs a 'score' column with a finite number in every row."
-            )
-        table["score"] = table["score"].astype(float)
-    else:
-        table = read_pairs(Path(scores).expanduser(), scored=True, relations=relations)
+def _read(scores: PairList, **options: Any) -> pd.DataFrame:
+    table = read_pairs(scores, scored=True, **options)
     return table.assign(fold=table.get("fold", 0), view=table.get("view", "published"))
 
 
@@ -119,17 +115,41 @@ def _refuse_flaws(validation: pd.DataFrame, test: pd.DataFrame, distances: bool)
                     else "If they are distances, pass --distances."
                 )
                 raise KinbenchError(
-                    f"The scores in {table['file'].iloc[0] or 'the table'} look "
+                    f"The scores in {table['file'].iloc[0]} look "
                     "reversed: kin pairs "
                     f"score lower than non-kin pairs (AUC {auc:.2f}). {cure}"
                 )
         refuse_leak(fit, tested, ("validation", "test"))
+        if _on_other_scales(fit, tested):
+            scores = ((-1 if distances else 1) * table["score"] for table in (fit, tested))
+            ranges = [f"{each.min():.4g} to {each.max():.4g}" for each in scores]
+            raise KinbenchError(
+                f"The validation scores run from {ranges[0]}, and the test scores from "
+                f"{ranges[1]}. A threshold holds on one scale only, so put both on the same."
+            )
+
+
+def _on_other_scales(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    enough = min(len(one), len(other)) >= _ENOUGH_PAIRS and other["label"].nunique() == 2
+    # By label, so that a list of nearly all non-kin pairs spreads as a balanced one does.
+    ends = [each.groupby("label")["score"].quantile([0.05, 0.95]) for each in (one, other)]
+    narrow, wide = sorted(each.max() - each.min() for each in ends)
+    if wide > narrow * (_MAX_SPREAD_RATIO if enough else _MAX_SPREAD_RATIO**2) > 0:
+        return True
+    middles = [(each.max() + each.min()) / 2 for each in ends]
+    return enough and not all(
+        table["score"].min() <= middle <= table["score"].max()
+        for table, middle in zip((other, one), middles, strict=True)
+    )
 
 
 def _save(result: Result, scores: pd.DataFrame, folder: Path) -> Result:
     scores = scores.astype(dict.fromkeys(FACES, "str"))
     with locked(folder, "result"):
         if not (folder / RESULT).exists():
+            for file in (folder / name for name in (SCORES, REPORT)):
+                if file.exists() or file.is_symlink():
+                    raise KinbenchError(f"{file} would be overwritten. Choose another --out.")
             write_run(folder, result, scores.assign(colour_distance=np.nan))
         elif Result.read(folder).provenance.key != result.provenance.key:
             raise KinbenchError(f"{folder} holds another result. Choose another --out.")

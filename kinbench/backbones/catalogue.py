@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kinbench.backbones.packs import DEFAULT_PACK, PACKS, models_in, pack_model
 from kinbench.errors import KinbenchError, unknown_name
-from kinbench.files import file_digest
+from kinbench.files import file_digest, refuse_lfs_pointer
 
 RANDOM = {
     "random:tiny": "a three-block IResNet for 32×32 faces, untrained",
@@ -40,11 +40,14 @@ def find_backbone(reference: str) -> BackboneSource:
         raise KinbenchError(f"There is no backbone file or folder {path}.")
     else:
         raise unknown_name("backbone", reference, NAMED)
+    refuse_lfs_pointer(file)
     return BackboneSource(name, file, file_digest(file))
 
 
-def detector_beside(backbone: str) -> str:
-    """The backbone's own pack if it has a detector, or else the default pack."""
+def detector_beside(backbone: str) -> str | None:
+    """The backbone's own pack's, or else the default pack's. Random weights expect no alignment."""
+    if backbone in RANDOM:
+        return None
     path = Path(backbone).expanduser()
     folder = path.parent if path.suffix == ".onnx" else path
     if backbone in PACKS:

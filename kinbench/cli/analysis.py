@@ -24,6 +24,7 @@ def score(
     name: Annotated[str, Option(help="The method's name.")] = "scores",
     distances: Annotated[bool, Option("--distances", help="Lower scores mean kin.")] = False,
     relations: options.Relations = None,
+    columns: options.Columns = None,
     equalized_odds: options.EqualizedOdds = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save the result and a report here.")
@@ -39,6 +40,7 @@ def score(
         name=name,
         distances=distances,
         relations=relations or (),
+        columns=options.assignments("--column", columns),
         equalized_odds=equalized_odds,
         out=out,
     )
@@ -56,12 +58,19 @@ def audit(
     protocol: options.AnyProtocol = None,
     data: options.Data = None,
     relations: options.Relations = None,
+    columns: options.Columns = None,
     as_json: options.Json = False,
 ) -> None:
     """Find shortcuts, leaks and thin groups in pair lists."""
     from kinbench.report.findings import audit_tables
 
-    found = kinbench.audit(lists or (), protocol=protocol, data=data, relations=relations or ())
+    found = kinbench.audit(
+        lists or (),
+        protocol=protocol,
+        data=data,
+        relations=relations or (),
+        columns=options.assignments("--column", columns),
+    )
     if as_json:
         print_json(found)
     else:

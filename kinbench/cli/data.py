@@ -15,10 +15,13 @@ app = typer.Typer(
 
 @app.command(cls=options.Command)
 def check(
-    protocol: options.AnyProtocol = None, data: options.Data = None, as_json: options.Json = False
+    protocol: options.AnyProtocol = None,
+    data: options.Data = None,
+    columns: options.Columns = None,
+    as_json: options.Json = False,
 ) -> None:
     """Say what the data folder has, what it lacks and what to do."""
-    reports = kinbench.data.check(protocol, data)
+    reports = kinbench.data.check(protocol, data, columns=options.assignments("--column", columns))
     if as_json:
         print_json([asdict(report) for report in reports])
     for report in [] if as_json else reports:
@@ -44,9 +47,16 @@ def prepare(
     detector: options.Detector = None,
     align: options.Align = "auto",
     drop_missing: options.DropMissing = False,
+    columns: options.Columns = None,
 ) -> None:
     """Decode and align a protocol's images into the face store."""
     counts = kinbench.data.prepare(
-        protocol, data, backbone=backbone, detector=detector, align=align, drop_missing=drop_missing
+        protocol,
+        data,
+        backbone=backbone,
+        detector=detector,
+        align=align,
+        drop_missing=drop_missing,
+        columns=options.assignments("--column", columns),
     )
     print(", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items()))

@@ -33,9 +33,7 @@ Detector = Annotated[
 ]
 Align = Annotated[
     str,
-    Option(
-        metavar="auto|always|never", help="auto aligns every image that is not already 112×112."
-    ),
+    Option(metavar="auto|always|never", help="auto aligns every face that is not aligned already."),
 ]
 DropMissing = Annotated[
     bool,
@@ -46,6 +44,14 @@ DropMissing = Annotated[
 EqualizedOdds = Annotated[
     bool,
     Option("--equalized-odds", help="Also show per-group thresholds, which use race at test time."),
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Which column of the lists has a role, such as label=truth. Repeatable.",
+    ),
 ]
 Relations = Annotated[
     list[str] | None,

@@ -43,6 +43,7 @@ def run(
     detector: options.Detector = None,
     align: options.Align = "auto",
     drop_missing: options.DropMissing = False,
+    columns: options.Columns = None,
     precision: Annotated[
         str,
         Option(
@@ -74,6 +75,7 @@ def run(
         "settings": {
             key: _value(text) for key, text in options.assignments("--set", settings).items()
         },
+        "columns": options.assignments("--column", columns),
         "slurm": options.assignments("--slurm", slurm),
     }
     del arguments["as_json"]

@@ -12,11 +12,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from kinbench.errors import KinbenchError
+from kinbench.files import refuse_lfs_pointer
 
 # The datasets' crops are so tight that the detector finds them only when padded and small.
 PADDING = 0.2
 CROP_DETECTION_SIZE = 160
 PHOTO_DETECTION_SIZE = 640
+CHECK_SIZE = 96
+# Of a face's width. FIW's aligned faces are about 2 pixels in 112 off the template, and its
+# unaligned crops about 10.
+MAX_OFFSET = 5 / 112
 # The eyes, the nose and the corners of the mouth in a 112×112 face, as x + yj.
 TEMPLATE = np.array(
     [
@@ -36,6 +41,7 @@ class Aligner:
     """Safe to call from several threads."""
 
     def __init__(self, detector: Path) -> None:
+        refuse_lfs_pointer(detector)
         # Otherwise onnxruntime reports its use to Microsoft.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
@@ -65,6 +71,18 @@ class Aligner:
         eye_distance = float(np.linalg.norm(landmarks[0] - landmarks[1]))
         shrink = max(1, int(eye_distance / _ALIGNED_EYE_DISTANCE * 112 / size))
         return _warp(np.asarray(padded.reduce(shrink)), (landmarks + 0.5) / shrink - 0.5, size)
+
+    def is_aligned(self, image: Image.Image) -> bool:
+        """Whether aligning would hardly move the face. A quick look settles most images."""
+        size = image.width
+        for border, detection_size in ((0, CHECK_SIZE), (int(PADDING * size), CROP_DETECTION_SIZE)):
+            landmarks = self._landmarks(ImageOps.expand(image, border), detection_size)
+            if landmarks is not None:
+                turn, shift = _fit(landmarks - border, size)
+                moved = _template(size) * (turn - 1) + shift
+                if np.abs(moved).mean() < MAX_OFFSET * size:
+                    return True
+        return False
 
     def _landmarks(self, image: Image.Image, size: int) -> np.ndarray | None:
         shrink = max(1, max(image.size) // (2 * size))
@@ -101,10 +119,17 @@ class Aligner:
         return scores, corners, landmarks
 
 
-def _warp(pixels: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
-    """As complex numbers, the best rotation, scaling and shift are a straight line's fit."""
+def _template(size: int) -> np.ndarray:
     # ArcFace's crops of 128 and 256 pixels show more of the head than those of 112 and 224.
-    target = (TEMPLATE + 8) * size / 128 if size % 128 == 0 else TEMPLATE * size / 112
-    turn, shift = np.polyfit(landmarks @ [1, 1j], target, 1)
+    return (TEMPLATE + 8) * size / 128 if size % 128 == 0 else TEMPLATE * size / 112
+
+
+def _fit(landmarks: np.ndarray, size: int) -> np.ndarray:
+    """As complex numbers, the best rotation, scaling and shift are a straight line's fit."""
+    return np.polyfit(landmarks @ [1, 1j], _template(size), 1)
+
+
+def _warp(pixels: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    turn, shift = _fit(landmarks, size)
     matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
     return cv2.warpAffine(pixels, matrix, (size, size))

@@ -21,25 +21,36 @@ def usable(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def controlled_pairs(pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
     """The usable kin pairs, each with a new non-kin partner of its relation and group."""
-    return with_non_kin(usable(pairs[pairs["label"]]), seed=seed, match=CELL)
+    return _paired(usable(pairs[pairs["label"]]), seed, [CELL], keep_all=False)
 
 
 def with_non_kin(kin: pd.DataFrame, *, seed: int, match: Sequence[str] = CELL) -> pd.DataFrame:
-    """Give each kin pair's first face a second face from another family.
+    """Every kin pair, and for each its first face with a second face from another family.
 
-    Second faces move only among rows that agree on the `match` columns. Where such a cell has
-    just one family, its pairs are left out.
+    Second faces move among rows that agree on the `match` columns. Where those are all of one
+    family, the relation is let go, and then the groups.
     """
+    looser = ((), ("relation",), ("group", "second_group"), ("relation", "group", "second_group"))
+    matches = [[column for column in match if column not in dropped] for dropped in looser]
+    return _paired(kin, seed, [*matches, []], keep_all=True)
+
+
+def _paired(
+    kin: pd.DataFrame, seed: int, matches: list[Sequence[str]], *, keep_all: bool
+) -> pd.DataFrame:
+    """Each kin pair takes its partner under the first of `matches` that offers one."""
     random = np.random.RandomState(seed)
     family = pd.factorize(kin["first_family"])[0]
     donor = np.full(len(kin), -1)
-    for rows in _cells(kin, match):
-        if (family[rows] != family[rows[0]]).any():
-            donor[rows] = rows[_donors(family[rows], random)]
+    for match in matches:
+        for rows in _cells(kin, match) if (donor < 0).any() else ():
+            if (family[rows] != family[rows[0]]).any():
+                offered = rows[_donors(family[rows], random)]
+                donor[rows] = np.where(donor[rows] < 0, offered, donor[rows])
     kept = kin[donor >= 0].reset_index(drop=True)
     moved = kin[["second", "second_family", "second_group"]].take(donor[donor >= 0])
     non_kin = kept.assign(label=False, **moved.reset_index(drop=True))
-    return pd.concat([kept, non_kin], ignore_index=True)
+    return pd.concat([kin if keep_all else kept, non_kin], ignore_index=True)
 
 
 def matched_pairs(pairs: pd.DataFrame) -> pd.DataFrame:

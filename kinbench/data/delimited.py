@@ -1,104 +1,140 @@
 """Text tables as people save them. Cells stay text, and each row keeps its line number."""
 
-import csv
-import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from kinbench.errors import KinbenchError
+from kinbench.files import refuse_lfs_pointer
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 3_000_000
 MAX_COLUMNS = 500
-_LINES_BEFORE_HEADER = 20
+# The header, and the widest row, must be among these first lines.
+HEAD_LINES = 50
+NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?"
+_CELLS_AT_ONCE = 2**20
 
 
-def read_lines(path: Path) -> list[str]:
+def read_rows(path: Path) -> pd.DataFrame:
+    """Every row that is not blank, headings included, indexed by its line."""
     if not path.is_file():
         raise KinbenchError(f"There is no file {path}.")
     if path.stat().st_size > MAX_BYTES:
         raise KinbenchError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    refuse_lfs_pointer(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
-            if sum(block.count("\n") for block in iter(lambda: file.read(2**20), "")) > MAX_ROWS:
-                raise KinbenchError(f"{path} has more rows than the limit of {MAX_ROWS:,}.")
+            head = list(islice(file, HEAD_LINES))
+            lines = len(head) + sum(
+                part.count("\n") for part in iter(partial(file.read, 2**20), "")
+            )
+            delimiter, width = _layout(path, head, lines)
             file.seek(0)
-            return file.readlines()
+            # One column to spare, so that a row with a value too many can be told from the rest.
+            chunks = pd.read_csv(
+                file,
+                sep=delimiter,
+                header=None,
+                names=range(width + 1),
+                dtype="str",
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                chunksize=_CELLS_AT_ONCE // width,
+            )
+            rows = pd.concat(map(_stripped, chunks))
     except UnicodeDecodeError as error:
         raise KinbenchError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except pd.errors.ParserError as error:
+        raise _unparsable(path, str(error)) from error
+    rows.index += 1
+    return _without_blanks(rows if len(rows) > lines else _past_line_breaks(path, rows, delimiter))
 
 
-def headed_table(
-    path: Path, lines: list[str], is_header: Callable[[list[str]], bool]
-) -> pd.DataFrame | None:
-    """The table under the first line that `is_header` accepts, or None if there is no such line."""
-    try:
-        for start, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
-            for delimiter in ",;\t| ":
-                if line.count(delimiter) > MAX_COLUMNS:
-                    raise KinbenchError(f"{path}, line {start + 1}: over {MAX_COLUMNS} columns.")
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                header = [_column_name(cell) for cell in cells]
-                if is_header(header):
-                    return _rows_under(path, lines, start + 1, header, delimiter)
-    except csv.Error as error:
-        raise KinbenchError(f"{path} is not a readable table: {error}.") from error
-    return None
+def rows_of(frame: pd.DataFrame) -> pd.DataFrame:
+    """What `read_rows` gives for the frame's CSV file."""
+    if len(frame) > MAX_ROWS:
+        raise KinbenchError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
+    named_index = any(frame.index.names) and frame.columns.intersection(frame.index.names).empty
+    frame = frame.reset_index(drop=not named_index)
+    columns = [
+        pd.concat([pd.Series([str(name)]), column.astype("str").fillna("")], ignore_index=True)
+        for name, column in frame.items()
+    ]
+    rows = pd.DataFrame(dict(enumerate(columns)))
+    return _without_blanks(_stripped(rows).set_axis(rows.index + 1))
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+def _layout(path: Path, head: list[str], lines: int) -> tuple[str, int]:
+    """The delimiter and the number of columns."""
+    if not any(line.strip() for line in head):
+        raise KinbenchError(f"{path} lists no pairs: it is empty.")
+    headings = takewhile(lambda line: not re.search(r"\b\d+\b|\.[a-z]{3}\b", line), head)
+    if lines - len(list(headings)) > MAX_ROWS:
+        raise KinbenchError(f"{path} has more rows than the limit of {MAX_ROWS:,}.")
+    filled = [line for line in head if line.strip() and not line.startswith("#")] or head
+    uses = {mark: sum(mark in line.strip() for line in filled) for mark in "\t;|,"}
+    delimiter = max(uses, key=uses.__getitem__)
+    spaced = 2 * uses[delimiter] < len(filled)
+    width = max(len(line.split(None if spaced else delimiter)) for line in head)
+    if width > MAX_COLUMNS or width * lines > MAX_BYTES // 2:
+        raise KinbenchError(
+            f"{path} has {width:,} columns. The limits are {MAX_COLUMNS} columns and "
+            f"{MAX_BYTES // 2:,} cells."
+        )
+    return r"\s+" if spaced else delimiter, width
 
 
-def _rows_under(
-    path: Path, lines: list[str], start: int, header: list[str], delimiter: str
-) -> pd.DataFrame:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    width = max(position for position, name in enumerate(header) if name) + 1
-    # One flat list: a list for each row would keep the garbage collector busy.
-    values: list[str] = []
-    numbers = []
-    for cells in reader:
-        if not "".join(cells).strip():
-            continue
-        if len(cells) > width and "".join(cells[width:]).strip():
-            raise KinbenchError(
-                f"{path}, line {start + reader.line_num}: {len(cells)} values under {width} "
-                f"columns. Put quotes around a value that contains {delimiter!r}."
-            )
-        values += cells if len(cells) == width else (cells + [""] * width)[:width]
-        numbers.append(start + reader.line_num)
-    return table_of(values, header[:width], numbers)
+def _stripped(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.apply(lambda column: column.str.strip())
 
 
-def table_of(values: list[str], columns: list[str], line_numbers: list[int]) -> pd.DataFrame:
-    """The table whose cells, row after row, are `values`."""
-    cells = pd.Series(pa.array(values, pa.large_string()), dtype="str").str.strip().array
-    by_place = {place: cells[place :: len(columns)] for place in range(len(columns))}
-    return pd.DataFrame(by_place, np.array(line_numbers, int)).set_axis(columns, axis=1)
+def _without_blanks(rows: pd.DataFrame) -> pd.DataFrame:
+    filled = rows.ne("")
+    rows = rows.loc[:, filled.any()[::-1].cummax()[::-1]]
+    return rows if (kept := filled.any(axis=1)).all() else rows[kept]
 
 
-def pick_columns(
-    path: Path, table: pd.DataFrame, spellings: Mapping[str, Sequence[str]]
-) -> pd.DataFrame:
-    """Keep the known columns, under their own names. The earliest spelling wins."""
-    picked = {}
-    for name, others in spellings.items():
-        for spelling in (name, *others):
-            if list(table.columns).count(spelling) > 1:
-                raise KinbenchError(f"{path} has two columns named '{spelling}'. Remove one.")
-            if spelling in table.columns:
-                picked[name] = table[spelling]
-                break
-    return pd.DataFrame(picked)
+def _unparsable(path: Path, message: str) -> KinbenchError:
+    if found := re.search(r"EOF inside string starting at row (\d+)", message):
+        return _open_quote(path, int(found[1]) + 1)
+    if found := re.search(r"in line (\d+), saw (\d+)", message):
+        return too_many_values(path, int(found[1]), int(found[2]))
+    return KinbenchError(f"{path} is not a readable table: {message}")
 
 
-def parse_column(path: Path, column: pd.Series, parse: Callable[[str], object]) -> pd.Series:
+def _open_quote(path: Path, line: int) -> KinbenchError:
+    return KinbenchError(f'{path}, line {line}: a quote (") opens and is not closed. Remove it.')
+
+
+def too_many_values(source: object, line: int, count: int) -> KinbenchError:
+    return KinbenchError(
+        f"{source}, line {line}: {count} values, which is more than the table has columns. Put "
+        "quotes around a value that contains the delimiter, and close every quote."
+    )
+
+
+def _past_line_breaks(path: Path, rows: pd.DataFrame, delimiter: str) -> pd.DataFrame:
+    """Count the lines inside quoted values. A value that holds whole rows lacks its end quote."""
+    broken = [name for name in rows if rows[name].str.contains("\n", regex=False).any()]
+    breaks = sum((rows[name].str.count("\n") for name in broken), pd.Series(0, rows.index))
+    rows.index += breaks.cumsum().to_numpy() - breaks.to_numpy()
+    for name in broken:
+        values = rows[name][rows[name].str.contains("\n", regex=False)]
+        usual = rows.head(HEAD_LINES).ne("").sum(axis=1).median()
+        delimiters = values.str.count(delimiter if len(delimiter) > 1 else f"[{delimiter}]")
+        for line in values.index[delimiters >= max(usual - 1, 1)]:
+            raise _open_quote(path, line)
+    return rows
+
+
+def parse_column(source: object, column: pd.Series, parse: Callable[[str], object]) -> pd.Series:
     """Parse each distinct cell once. A ValueError becomes a message with the file and line."""
     codes, distinct = pd.factorize(column)
     values = []
@@ -107,7 +143,7 @@ def parse_column(path: Path, column: pd.Series, parse: Callable[[str], object]) 
             values.append(parse(cell))
         except ValueError as error:
             line = column.index[np.argmax(codes == code)]
-            raise KinbenchError(f"{path}, line {line}: {error}") from error
+            raise KinbenchError(f"{source}, line {line}: {error}") from error
     return pd.Series(values).take(codes).set_axis(column.index)
 
 
@@ -121,32 +157,41 @@ def plain_integer(cell: str) -> str:
     return cell
 
 
-def parse_numbers(path: Path, column: pd.Series) -> pd.Series:
+def parse_numbers(source: object, column: pd.Series) -> pd.Series:
     """Finite numbers, written with decimal points or with decimal commas throughout."""
     commas = column[column.str.contains(",", regex=False)]
     could_be_thousands = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+").all()
     if len(commas) and (could_be_thousands or column.str.contains(".", regex=False).any()):
         raise KinbenchError(
-            f"{path}, line {commas.index[0]}: the comma in '{commas.iloc[0]}' may mark decimals "
+            f"{source}, line {commas.index[0]}: the comma in '{commas.iloc[0]}' may mark decimals "
             f"or thousands. Write every {column.name} with a decimal point and no separators."
         )
+    text = column.where(column.str.fullmatch(NUMBER, case=False), "nan")
+    numbers = text.str.replace(",", ".").str.replace("−", "-").astype("double[pyarrow]")
+    numbers = numbers.astype(float)
+    for line, cell in column[~np.isfinite(numbers)].items():
+        problem = f"'{cell}' is not a finite number" if cell else "is missing"
+        raise KinbenchError(f"{source}, line {line}: the {column.name} {problem}.")
+    return numbers
 
-    def number(cell: str) -> float:
-        try:
-            value = float(cell.replace(",", ".").replace("−", "-"))
-        except ValueError:
-            value = np.nan
-        if not math.isfinite(value):
-            problem = f"'{cell}' is not a finite number" if cell else "is missing"
-            raise ValueError(f"the {column.name} {problem}.")
-        return value
 
-    return parse_column(path, column, number)
+def under_header(source: object, rows: pd.DataFrame, line: int) -> pd.DataFrame:
+    """The rows after a line, with that line's cells as the names of their columns."""
+    header, rows = rows.loc[line], rows.loc[line + 1 :]
+    width = header.index[header.ne("")][-1] + 1
+    for extra in rows.index[rows.iloc[:, width:].ne("").any(axis=1)]:
+        raise too_many_values(source, extra, int(rows.loc[extra].ne("")[::-1].idxmax()) + 1)
+    return rows.iloc[:, :width].set_axis(header.iloc[:width].tolist(), axis=1)
 
 
 def read_table(path: Path, column: str) -> pd.DataFrame:
     """Any table that has `column`: text cells, lower-case headers, line numbers as the index."""
-    table = headed_table(path, read_lines(path), lambda header: column in header)
-    if table is None:
-        raise KinbenchError(f"{path} has no column named '{column}'.")
-    return table.rename(columns=plain_integer).map(plain_integer)
+
+    def plain_name(cell: str) -> str:
+        return plain_integer(re.sub(r"[\s-]+", "_", cell.lower()))
+
+    rows = read_rows(path)
+    for line, row in rows.head(HEAD_LINES).iterrows():
+        if column in map(plain_name, row):
+            return under_header(path, rows, line).rename(columns=plain_name).map(plain_integer)
+    raise KinbenchError(f"{path} has no column named '{column}'.")

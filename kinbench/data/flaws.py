@@ -29,7 +29,10 @@ def refuse_contradictions(pairs: pd.DataFrame) -> None:
 
 
 def shared(one: pd.DataFrame, other: pd.DataFrame, columns: tuple[str, str]) -> list[str]:
-    return sorted(set(distinct(one, columns)) & set(distinct(other, columns)))
+    names = [pd.Series(distinct(table, columns), dtype="str") for table in (one, other)]
+    # As on Windows and macOS, a path's letter case does not make another image.
+    keys = [each.str.lower() for each in names] if columns == FACES else names
+    return sorted(names[1][keys[1].isin(keys[0])])
 
 
 def refuse_leak(one: pd.DataFrame, other: pd.DataFrame, roles: tuple[str, str]) -> None:

@@ -10,6 +10,11 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".pgm", ".ppm"),
+)
+
 
 class Origin(NamedTuple):
     """Empty where the path does not say."""

@@ -19,6 +19,8 @@ FACES = ("first", "second")
 FAMILIES = ("first_family", "second_family")
 # Further faces on a row's first side, one a line: the other parent, or more pictures of a probe.
 COMPANIONS = "companions"
+# A result has a cell for each group and relation, and must stay small enough to open.
+MAX_NAMES = MAX_NAME_LENGTH = 100
 _OPTIONAL_TEXT = ("relation", "group", "second_group", *FAMILIES, "subset", COMPANIONS, "file")
 
 
@@ -56,6 +58,7 @@ def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         )
     if "line" not in pairs:
         pairs["line"] = pairs.index + 1
+    _refuse_too_many_names(pairs)
     _fill_families(pairs)
     _fill_second_groups(pairs)
     return pairs
@@ -138,6 +141,16 @@ def structure_digest(pairs: pd.DataFrame) -> str:
 
 def place_of(row: pd.Series) -> str:
     return f"{row['file'] or 'the list'}, line {row['line']}"
+
+
+def _refuse_too_many_names(pairs: pd.DataFrame) -> None:
+    for columns in (["group", "second_group"], ["relation"], ["subset"]):
+        names = {name for column in columns for name in pairs[column].unique()} - {""}
+        if len(names) > MAX_NAMES or any(len(name) > MAX_NAME_LENGTH for name in names):
+            raise KinbenchError(
+                f"{pairs['file'].iloc[0] or 'The list'} has {len(names):,} {columns[0]}s. The "
+                f"limit is {MAX_NAMES}, with names of up to {MAX_NAME_LENGTH} characters."
+            )
 
 
 def _fill_families(pairs: pd.DataFrame) -> None:

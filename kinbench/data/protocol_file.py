@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from kinbench.errors import KinbenchError, invalid, unknown_name
 
@@ -63,6 +63,10 @@ class Spec(Strict):
     name: str = ""
     version: int = 1
     relations: list[str] = []
+    # For a role, the name or number of its column in the lists.
+    columns: dict[str, Annotated[str, BeforeValidator(str)]] = {}
+    # Where to get the images, if there is more to say than each folder's source.
+    advice: str = ""
     folders: list[FolderSpec] = []
     lists: dict[str, ListSpec] = {}
     published: list[PublishedTable] = []

@@ -1,192 +1,111 @@
-"""Reads every pair list and score file, and makes it a pair table."""
+"""Reads every pair list, score file and DataFrame, and makes it a pair table."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from kinbench.data.columns import Columns
 from kinbench.data.delimited import (
-    headed_table,
     parse_column,
     parse_numbers,
-    pick_columns,
     plain_integer,
-    read_lines,
-    table_of,
+    read_rows,
+    rows_of,
 )
+from kinbench.data.labels import labels_of
 from kinbench.data.names import clean_path
 from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, RELATIONS, pair_table
-from kinbench.errors import KinbenchError, unknown_name
+from kinbench.data.vocabulary import (
+    RACES,
+    RELATION_WORDS,
+    RELATIONS_BY_CHILD_GENDER,
+    hyphenated,
+    plain_text,
+)
+from kinbench.errors import unknown_name
+from kinbench.progress import say
 
-RACES = {"AA": "African", "A": "Asian", "C": "Caucasian", "I": "Indian"}
-MAX_GROUPS = 100
-_SPELLINGS = {
-    "first": ("p1", "img1", "image1"),
-    "second": ("p2", "img2", "image2"),
-    "label": ("labels", "kin", "is_related"),
-    "relation": ("ptype", "type", "tag"),
-    "group": ("first_group", "race"),
-    "second_group": ("second_race",),
-    "first_family": ("fid1",),
-    "second_family": ("fid2",),
-    COMPANIONS: (),
-    "index": (),
-    "subset": (),
-    "fold": (),
-    "view": (),
-    "score": (),
-}
-# Where RFIW's Track 2 has both, If, Im and Ic are the images and F, M and C the members.
-_TRIPLE = {
-    "first": ("if", "father", "f"),
-    COMPANIONS: ("im", "mother", "m"),
-    "second": ("ic", "child", "c"),
-}
-_LABELS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t", "kin"), True),
-    **dict.fromkeys(("0", "false", "no", "n", "f", "non-kin", "nonkin"), False),
-}
-_RELATION_WORDS = {
-    "father-son": "fs",
-    "father-dau": "fd",
-    "father-daughter": "fd",
-    "mother-son": "ms",
-    "mother-dau": "md",
-    "mother-daughter": "md",
-    "brother-brother": "bb",
-    "sister-sister": "ss",
-    "brother-sister": "sibs",
-    "siblings": "sibs",
-    "parent-child": "pc",
-}
+type PairList = str | Path | pd.DataFrame
+# What `clean_path` might change: anything but parts of plain ASCII between single slashes.
+_CLEAN_PATH = r"[\w-][\w. -]*(/[\w-][\w. -]*)*".replace(r"\w", "A-Za-z0-9_")
 
 
 def read_pairs(
-    path: Path,
+    pairs: PairList,
     *,
+    columns: Mapping[str, str] | None = None,
     labels: Path | None = None,
     kin_only: bool = False,
     relations: Collection[str] = (),
     scored: bool = False,
 ) -> pd.DataFrame:
-    """Read a CSV with a header, or a space-separated list in TeamCNU's or KinRace's form.
+    """Read a file or a DataFrame. docs/lists.md describes what is accepted.
 
-    `labels` is a separate label file. `kin_only` lets a list have no labels at all.
-    `relations` are tags to accept beside the usual ones.
+    `columns` gives a role its column. `labels` is a separate label file. `kin_only` says that a
+    list with no labels is expected to hold kin pairs. `relations` are further tags to accept.
     """
-    return pair_table(parse_pairs(path, labels, kin_only, relations, scored))
+    return pair_table(parse_pairs(pairs, columns or {}, labels, kin_only, relations, scored))
 
 
 def parse_pairs(
-    path: Path,
+    listed: PairList,
+    given: Mapping[str, str],
     labels: Path | None,
     kin_only: bool,
     relations: Collection[str],
     scored: bool = False,
 ) -> pd.DataFrame:
-    """Only the columns that the file has."""
-    lines = read_lines(path)
-    table = headed_table(path, lines, lambda header: _spellings(header) is not None)
-    if table is None:
-        cells, race_codes = _headless_table(path, lines), True
+    """Only the columns that the list has."""
+    if isinstance(listed, pd.DataFrame):
+        columns = Columns("The table", rows_of(listed), given)
     else:
-        cells, race_codes = pick_columns(path, table, _spellings(table.columns) or {}), False
-    if cells.empty:
-        raise KinbenchError(f"{path} lists no pairs.")
-    if scored and "score" not in cells:
-        raise KinbenchError(f"{path} has no 'score' column. It needs first, second, label, score.")
-
-    for name in cells.columns.intersection(["index", *FAMILIES]):
-        cells[name] = parse_column(path, cells[name], plain_integer)
-    pairs = cells.drop(columns=["index", "score"], errors="ignore")
-    for side in FACES:
-        pairs[side] = parse_column(path, cells[side], clean_path)
-    if COMPANIONS in cells and cells[COMPANIONS].ne("").any():
-        pairs[COMPANIONS] = parse_column(path, cells[COMPANIONS], _companions)
-    pairs["label"] = _labels(path, cells, labels, kin_only)
-    if "relation" in cells and cells["relation"].ne("").any():
-        known = {*RELATIONS, *(tag.lower() for tag in relations)}
-        pairs["relation"] = parse_column(path, cells["relation"], lambda tag: _relation(tag, known))
-    if "group" in cells:
-        pairs["group"], pairs["second_group"] = _groups(path, cells, race_codes)
-    if "fold" in cells:
-        pairs["fold"] = parse_column(path, cells["fold"], _fold)
-    if "view" in cells:
-        pairs["view"] = parse_column(path, cells["view"], _view)
+        columns = Columns(path := Path(listed).expanduser(), read_rows(path), given)
+    source, tags = (
+        columns.source,
+        {hyphenated(tag): tag.lower() for tag in (*RELATIONS, *relations)},
+    )
+    columns.assign(partial(_tag, tags=tags), scored=scored)
+    if scored and "score" not in columns:
+        raise columns.unsettled("has no 'score' column.", "score")
+    parsers: dict[str, Callable[[str], object]] = {
+        **dict.fromkeys((*FAMILIES, "subset"), _name),
+        COMPANIONS: lambda cell: "\n".join(map(clean_path, cell.splitlines())),
+        "relation": partial(_relation, tags=tags),
+        "fold": _fold,
+        "view": _view,
+    }
+    pairs = pd.DataFrame({side: _paths(source, columns[side]) for side in FACES})
+    for role, parse in parsers.items():
+        if role in columns and columns[role].ne("").any():
+            pairs[role] = parse_column(source, columns[role], parse)
+    if COMPANIONS in pairs and columns.name_of(COMPANIONS) != COMPANIONS:
+        # Every triple has its mother.
+        _paths(source, columns[COMPANIONS])
+        columns.assign_by_name("relation", "child_(gender|sex)", _by_child_gender)
+        if "relation" in columns and "relation" not in pairs:
+            pairs["relation"] = parse_column(source, columns["relation"], _by_child_gender)
     if scored:
-        pairs["score"] = parse_numbers(path, cells["score"])
-    return pairs.assign(file=str(path), line=pairs.index).reset_index(drop=True)
+        pairs["score"] = parse_numbers(source, columns["score"])
+    pairs["label"] = labels_of(columns, pairs, labels, kin_only)
+    pairs = pairs.assign(**_groups(columns))
+    if unused := [
+        at for at in columns.unused() if at or columns.names[at] not in ("", "unnamed_0")
+    ]:
+        say(f"{source}: these columns were not used: {columns.titles(unused)}.")
+    return pairs.assign(file=str(source), line=pairs.index).reset_index(drop=True)
 
 
-def _spellings(header: Collection[str]) -> Mapping[str, Sequence[str]] | None:
-    """How to read a header that names two faces, or a father, a mother and a child."""
-    if all(not {side, *_SPELLINGS[side]}.isdisjoint(header) for side in FACES):
-        return _SPELLINGS
-    if all(not set(names).isdisjoint(header) for names in _TRIPLE.values()):
-        return _SPELLINGS | _TRIPLE
-    return None
+def _paths(source: object, column: pd.Series) -> pd.Series:
+    if (clean := column.str.fullmatch(_CLEAN_PATH)).all():
+        return column
+    return column.where(clean, parse_column(source, column[~clean], clean_path))
 
 
-def _companions(cell: str) -> str:
-    return "\n".join(map(clean_path, cell.split("\n")))
-
-
-def _headless_table(path: Path, lines: list[str]) -> pd.DataFrame:
-    values: list[str] = []
-    numbers, width = [], 0
-    for number, line in enumerate(lines, 1):
-        cells = line.split(maxsplit=7)
-        if not cells or cells[0].startswith("#"):
-            continue
-        if len(cells) > 4 and cells[0].isdecimal():
-            del cells[0]
-        if len(cells) not in (4, 5) or width not in (0, len(cells)):
-            raise KinbenchError(
-                f"{path}, line {number}: cannot read {line.strip()[:80]!r}. A list needs a header "
-                "that names the columns first, second and label, or else rows like "
-                "'[index] first second relation label [race]', all of one length."
-            )
-        values += cells
-        width = len(cells)
-        numbers.append(number)
-    columns = ["first", "second", "relation", "label", "group"][:width]
-    if width == 5 and values[3].lower() in ("fms", "fmd"):
-        columns = ["first", COMPANIONS, "second", "relation", "label"]
-    return table_of(values, columns, numbers)
-
-
-def _labels(path: Path, cells: pd.DataFrame, label_file: Path | None, kin_only: bool) -> pd.Series:
-    if "label" in cells:
-        return parse_column(path, cells["label"], _label)
-    if label_file:
-        return _separate_labels(label_file, cells).set_axis(cells.index)
-    if all(column in cells for column in FAMILIES):
-        return cells["first_family"] == cells["second_family"]
-    if kin_only:
-        return pd.Series(True, cells.index)
-    raise KinbenchError(f"{path} has no 'label' column. Add one: 1 for kin, 0 for non-kin.")
-
-
-def _separate_labels(path: Path, pairs: pd.DataFrame) -> pd.Series:
-    spellings = {"label", *_SPELLINGS["label"]}
-    table = headed_table(path, read_lines(path), lambda header: not spellings.isdisjoint(header))
-    if table is None or len(table) != len(pairs):
-        raise KinbenchError(f"{path} needs a 'label' column with {len(pairs):,} rows, one a pair.")
-    cells = pick_columns(path, table, _SPELLINGS)
-    labels = parse_column(path, cells["label"], _label)
-    if "index" not in cells or "index" not in pairs:
-        return labels
-    index = parse_column(path, cells["index"], plain_integer)
-    if index.duplicated().any() or set(index) != set(pairs["index"]):
-        raise KinbenchError(f"The 'index' column of {path} does not match the pair list's.")
-    return labels.set_axis(index).loc[pairs["index"]]
-
-
-def _label(cell: str) -> bool:
-    if (label := _LABELS.get(plain_integer(cell).lower())) is None:
-        raise ValueError(f"unknown label '{cell}'. Write 1 for kin and 0 for non-kin.")
-    return label
+def _name(cell: str) -> str:
+    return plain_integer(plain_text(cell))
 
 
 def _fold(cell: str) -> int:
@@ -201,37 +120,56 @@ def _view(cell: str) -> str:
     return cell.lower()
 
 
-def _relation(cell: str, known: set[str]) -> str:
-    tag = _RELATION_WORDS.get(re.sub(r"[ _]", "-", cell.lower()), cell.lower())
-    if tag not in known and (tag := tag.replace("-", "")) not in known:
-        raise ValueError(str(unknown_name("relation", cell, known)))
+def _tag(cell: str, tags: Mapping[str, str]) -> str | None:
+    words = hyphenated(cell)
+    return RELATION_WORDS.get(words) or tags.get(words) or tags.get(words.replace("-", ""))
+
+
+def _relation(cell: str, tags: Mapping[str, str]) -> str:
+    if not cell:
+        raise ValueError("the relation is missing. Give every row one, non-kin rows too.")
+    if (tag := _tag(cell, tags)) is None:
+        known = unknown_name("relation", cell, tags.values())
+        raise ValueError(f"{known} Declare others with --relation, or as `relations` in the TOML.")
     return tag
 
 
-def _groups(path: Path, cells: pd.DataFrame, race_codes: bool) -> tuple[pd.Series, pd.Series]:
-    tags = set(cells["group"].unique())
-    codes = {code for tag in tags for code in tag.split("&")}
-    # In a CSV, groups called A and C are KinRace's codes only if its other marks appear too.
-    if race_codes or (codes <= set(RACES) and ("AA" in codes or codes != tags)):
-        second = cells.get("second_group", cells["group"])
-        return (
-            parse_column(path, cells["group"], lambda tag: _race(tag.split("&")[0])),
-            parse_column(path, second, lambda tag: tag and _race(tag.split("&")[-1])),
-        )
-    sides = cells["group"], cells.get("second_group", pd.Series("", cells.index))
-    spelling = {race.casefold(): race for race in RACES.values()}
-    names = pd.concat(sides).value_counts().index
-    if len(names) > MAX_GROUPS:
-        raise KinbenchError(f"{path} has {len(names):,} groups; the limit is {MAX_GROUPS}.")
+def _by_child_gender(cell: str) -> str:
+    return RELATIONS_BY_CHILD_GENDER.get(cell.lower(), "")
+
+
+def _groups(columns: Columns) -> dict[str, pd.Series]:
+    source = columns.source
+    roles = [role for role in ("group", "second_group") if role in columns]
+    sides = {role: parse_column(source, columns[role], _name) for role in roles}
+    names = (
+        pd.concat(sides.values()).value_counts().index.drop("", errors="ignore") if sides else []
+    )
+    codes = {code for name in names for code in re.split(r"\s*&\s*", name.upper())}
+    # Under a header, groups called A and C are KinRace's codes only if its other marks appear too.
+    marked = not columns.has_header or "AA" in codes or any("&" in name for name in names)
+    if (
+        "group" in sides
+        and marked
+        and codes & set(RACES)
+        and (codes <= set(RACES) or not columns.has_header)
+    ):
+        second = sides.get("second_group", sides["group"])
+        return {
+            "group": parse_column(source, sides["group"], partial(_race, side=0)),
+            "second_group": parse_column(source, second, partial(_race, side=-1)),
+        }
+    spelling = {race.casefold(): race for race in ("", *RACES.values())}
     for name in names:
         spelling.setdefault(name.casefold(), name)
-    first, second = (
-        parse_column(path, side, lambda name: spelling[name.casefold()]) for side in sides
-    )
-    return first, second
+    return {
+        role: parse_column(source, side, lambda name: spelling[name.casefold()])
+        for role, side in sides.items()
+    }
 
 
-def _race(code: str) -> str:
-    if code.upper() not in RACES:
-        raise ValueError(f"unknown race '{code}'. KinRace's codes are {', '.join(RACES)}.")
-    return RACES[code.upper()]
+def _race(cell: str, side: int) -> str:
+    code = cell.split("&")[side].strip().upper()
+    if code and code not in RACES:
+        raise ValueError(f"unknown race '{cell}'. KinRace's codes are {', '.join(RACES)}.")
+    return RACES.get(code, "")

@@ -12,12 +12,11 @@ from pathlib import Path
 import pandas as pd
 
 from kinbench.data.delimited import MAX_ROWS
-from kinbench.data.names import clean_path
+from kinbench.data.names import IMAGE_SUFFIXES, clean_path
 from kinbench.data.pairs import COMPANIONS, FACES, has_companions, links_of, pair_table, place_of
 from kinbench.data.readers import parse_pairs
 from kinbench.errors import KinbenchError
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+from kinbench.files import refuse_lfs_pointer
 
 
 def blob_id(content: bytes) -> str:
@@ -71,6 +70,7 @@ class DataRoot:
 
     def record(self, role: str, file: Path, official: Collection[str] = ()) -> None:
         """Note a list for the result's provenance; `official` are its released blob ids."""
+        refuse_lfs_pointer(file)
         content = file.read_bytes()
         blob = blob_id(content)
         if official and blob not in official:
@@ -92,12 +92,13 @@ class DataRoot:
         folder: str = "",
         labels: Path | None = None,
         relations: Collection[str] = (),
+        columns: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
         """Read and record a list. Paths that are not found from the root are sought in `folder`.
 
         A row that names two members' folders stands for every pair of their images.
         """
-        pairs = parse_pairs(file, labels, role == "train", relations)
+        pairs = parse_pairs(file, columns or {}, labels, role in ("train", "pairs"), relations)
         self.record(role, file, official)
         if labels:
             self.record(f"{role} labels", labels)
@@ -109,6 +110,9 @@ class DataRoot:
                 "relative to it; "
                 "a folder that lies elsewhere can be linked into it."
             )
+        # Kaggle's list leaves out the folder that its families come in.
+        homes = (each for each in ("train", "train-faces") if self.locate(f"{each}/{names[0]}"))
+        folder = folder or next(homes, "")
         images = {name: self.images_named(name, folder) for name in names}
         unchanged = all(found == [name] for name, found in images.items())
         return pair_table(pairs if unchanged else _expand(pairs, images))

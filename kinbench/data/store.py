@@ -83,8 +83,13 @@ def load_faces(
     size: int,
     align: Align,
     find_detector: Callable[[], Path],
+    check_aligned: bool = True,
 ) -> Faces:
-    """`files` and `digests` are by name. The detector is sought only if some image needs it."""
+    """`files` and `digests` are by name. The detector is sought only if some image needs it.
+
+    Under `auto`, an image of the right size passes through if its face lies on the template, or
+    without a look if `check_aligned` is off.
+    """
 
     def as_it_is(image: Image.Image) -> tuple[np.ndarray, str] | None:
         if image.size == (size, size):
@@ -95,15 +100,23 @@ def load_faces(
     stored: dict[str, _Stored] = {}
     broken: dict[str, str] = {}
     detector_digest = None
-    if align != "always":
+    if align == "never" or (align == "auto" and not check_aligned):
         stored |= _fill(_shelf(size, align), wanted, lambda: as_it_is, "Reading faces", broken)
     if rest := {
         key: file for key, file in wanted.items() if key not in stored and key not in broken
     }:
-        detector = find_detector()
+        try:
+            detector = find_detector()
+        except KinbenchError as error:
+            raise KinbenchError(
+                f"{error}\nThe faces need a detector, to align them or to check that they are "
+                "aligned. Name one with --detector or, if they are aligned, pass --align never."
+            ) from error
         detector_digest = file_digest(detector)
-        shelf = _shelf(size, detector_digest)
-        stored |= _fill(shelf, rest, lambda: _aligning(detector, size), "Aligning faces", broken)
+        shelf = _shelf(size, align + detector_digest)
+        stored |= _fill(
+            shelf, rest, lambda: _aligning(detector, size, align), "Aligning faces", broken
+        )
     if broken:
         lines = [
             f"  {files[name]}: {broken[key]}" for name, key in digests.items() if key in broken
@@ -118,12 +131,14 @@ def _resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _aligning(detector: Path, size: int) -> _Crop:
+def _aligning(detector: Path, size: int, align: Align) -> _Crop:
     from kinbench.data.alignment import Aligner
 
     aligner = Aligner(detector)
 
     def crop(image: Image.Image) -> tuple[np.ndarray, str]:
+        if align == "auto" and image.size == (size, size) and aligner.is_aligned(image):
+            return np.asarray(image), "passed_through"
         face = aligner.align(image, size)
         return (_resized(image, size), "not_detected") if face is None else (face, "aligned")
 

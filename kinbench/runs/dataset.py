@@ -2,26 +2,29 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import pandas as pd
 
 from kinbench import registry
-from kinbench.backbones.packs import pack_model
+from kinbench.backbones.packs import DEFAULT_PACK, pack_model
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
+from kinbench.data.names import IMAGE_SUFFIXES
 from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, distinct, links_of, structure_digest
-from kinbench.data.root import IMAGE_SUFFIXES, DataRoot
+from kinbench.data.root import DataRoot
 from kinbench.data.store import Align, Faces, image_id, load_faces
 from kinbench.errors import KinbenchError, examples
 from kinbench.files import digest_of
 from kinbench.progress import say
 from kinbench.protocol import FileProtocol, Protocol, Split
 
+# For a role, the name or number of its column.
+type Choices = Mapping[str, str] | None
 KEPT_APART = (
     ("train", "test"),
     ("validation", "test"),
@@ -56,18 +59,29 @@ class Dataset:
     dropped_pairs: int = 0
 
     @classmethod
-    def from_lists(cls, reference: str, data: str | Path | None) -> Dataset:
+    def from_lists(
+        cls, reference: str, data: str | Path | None, columns: Choices = None
+    ) -> Dataset:
         """Read the lists and nothing else: no image is opened and no flaw is refused."""
         name, protocol = load_protocol(reference)
+        if columns:
+            chosen = {"columns": protocol.spec.columns | dict(columns)}
+            protocol.spec = protocol.spec.model_copy(update=chosen)
         root = data_root(protocol, data)
         if missing := protocol.missing(root):
-            raise _no_data(name, root, missing)
+            raise _no_data(name, root, [*missing, *filter(None, [protocol.spec.advice])])
         splits = protocol.splits(root)
         return cls(name, protocol, root, splits, protocol.is_official(root))
 
     @classmethod
-    def open(cls, reference: str, data: str | Path | None, drop_missing: bool = False) -> Dataset:
-        return cls.from_lists(reference, data).checked(drop_missing)
+    def open(
+        cls,
+        reference: str,
+        data: str | Path | None,
+        drop_missing: bool = False,
+        columns: Choices = None,
+    ) -> Dataset:
+        return cls.from_lists(reference, data, columns).checked(drop_missing)
 
     def checked(self, drop_missing: bool = False) -> Dataset:
         """Fit to run on, or else refused."""
@@ -132,13 +146,15 @@ class Dataset:
                 parts.append(table.assign(fold=fold, role=role, view=view))
         return pd.concat(parts, ignore_index=True).drop(columns=["file", "line"])
 
-    def faces(self, names: list[str], *, align: Align, detector: str) -> Faces:
+    def faces(self, names: list[str], *, align: Align, detector: str | None) -> Faces:
+        """With no `detector`, images of the right size are taken as aligned."""
         return load_faces(
             {name: self.files[name] for name in names},
             {name: self.digests[name] for name in names},
             size=self.protocol.face_size,
             align=align,
-            find_detector=lambda: pack_model(detector, "detector"),
+            find_detector=lambda: pack_model(detector or DEFAULT_PACK, "detector"),
+            check_aligned=bool(detector) and not self.protocol.synthetic,
         )
 
     def refuse_flaws(self) -> None:
@@ -175,6 +191,7 @@ class Dataset:
         lines += [
             f"  Missing folder {line}" for line in absent if line.partition("/")[0] in by_folder
         ]
+        lines += filter(None, [self.protocol.spec.advice])
         lines.append(
             "The lists may be from another release of the images. Add the images, or pass "
             "--drop-missing to leave those pairs out, which makes the lists custom. "
@@ -193,18 +210,22 @@ class Dataset:
         )
 
     def _refuse_copied_images(self) -> None:
-        if ("train", "test") not in self._roles_kept_apart():
-            return
-        for split in self.splits:
-            trained = {self.digests[name] for name in distinct(split.train)}
-            if copies := [name for name in distinct(split.test) if self.digests[name] in trained]:
-                raise leak("images, under two names,", copies, ("train", "test"))
+        roles = [role for role, other in self._roles_kept_apart() if other == "test"]
+        for split, role in product(self.splits, roles):
+            seen = {self.digests[name]: name for name in distinct(getattr(split, role))}
+            tested = ((name, seen.get(self.digests[name])) for name in distinct(split.test))
+            if copies := [f"{name} is a copy of {same}" for name, same in tested if same]:
+                raise leak("images, under two names,", copies, (role, "test"))
 
     def _refuse_one_sided(self) -> None:
-        for role, table in self.tables():
-            if role != "train" and table["label"].nunique() < 2:
+        for role, (fold, split) in product(
+            ("test", "validation", "select"), enumerate(self.splits, 1)
+        ):
+            if getattr(split, role)["label"].nunique() < 2:
+                which = f" of fold {fold}" if len(self.splits) > 1 else ""
                 raise KinbenchError(
-                    f"The {role} pairs need both kin and non-kin pairs, from two families or more."
+                    f"The {role} pairs{which} need both kin and non-kin pairs, from two "
+                    "families or more."
                 )
 
     def _without(self, missing: set[str]) -> Dataset:

@@ -63,11 +63,12 @@ def write_run(
     """The caller must hold the folder's lock."""
     from kinbench.report.html import report_page
 
+    stored, page = result.stored_json(), report_page(result, scores, log, **for_report)
     write_table(folder / SCORES, scores[SCORE_COLUMNS])
     if result.protocol_version is not None:
         write_text(folder / LOG, "".join(line.model_dump_json() + "\n" for line in log))
-    write_text(folder / REPORT, report_page(result, scores, log, **for_report))
-    write_text(folder / RESULT, result.stored_json())
+    write_text(folder / REPORT, page)
+    write_text(folder / RESULT, stored)
 
 
 def read_result(run: Result | str | Path) -> Result:

@@ -24,7 +24,9 @@ class Session:
     def __init__(self, options: RunOptions) -> None:
         self.options = options
         self.source = source = SourceRun(options.from_run) if options.from_run else None
-        self.dataset = Dataset.open(options.protocol, options.data, options.drop_missing)
+        self.dataset = Dataset.open(
+            options.protocol, options.data, options.drop_missing, options.columns
+        )
         self.protocol_sources = plugin_source.sources_of(type(self.dataset.protocol))
         trained_with = source and source.spec.backbone
         self._backbone = options.backbone or trained_with or self.dataset.protocol.default_backbone
@@ -62,7 +64,7 @@ class Session:
             "detector": detector and absolute(detector),
             "detector_identity": detector
             if by_name
-            else file_digest(pack_model(self._detector, "detector")),
+            else file_digest(pack_model(str(detector), "detector")),
             "from_run": source and str(source.folder.absolute()),
             "source": source and source.spec,
             "source_digest": source and source.digest,

@@ -61,7 +61,7 @@ class SourceRun:
             raise KinbenchError(f"{self.folder} holds the method {self.spec.name}, and no other.")
         return given[0] if given else reference
 
-    def detector(self, beside_backbone: str) -> str:
+    def detector(self, beside_backbone: str | None) -> str | None:
         """The run's own detector, from where it was or else from beside the backbone."""
         own, sha256 = self.spec.detector, self.spec.detector_sha256
         if own in PACKS:

@@ -31,7 +31,7 @@ class Mark(Enum):
 COMMAND, KEY, ROW, RANKING = Mark
 # A name, or a path. What it names is in the key, and its spelling is not.
 Reference = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
-_FLAGS = {"from_run": "from", "settings": "set"}
+_FLAGS = {"from_run": "from", "settings": "set", "columns": "column"}
 _PATHS = ("protocol", "method", "backbone", "detector", "settings", "config")
 
 
@@ -46,6 +46,7 @@ class RunOptions(BaseModel):
     detector: Annotated[Reference | None, COMMAND] = None
     align: Annotated[Align, COMMAND, KEY, RANKING] = "auto"
     drop_missing: Annotated[bool, COMMAND] = False
+    columns: Annotated[dict[str, str], COMMAND, BeforeValidator(lambda v: v or {})] = {}
     budget: Annotated[Literal["quick", "paper"], COMMAND, KEY, RANKING] = "quick"
     settings: Annotated[dict[str, Any], COMMAND, BeforeValidator(lambda v: v or {})] = {}
     from_run: Annotated[Reference | None, COMMAND] = None
@@ -157,7 +158,7 @@ class RunSpec(RunOptions):
     def command(self) -> str:
         values = self.marked(COMMAND)
         values |= {"method": self.method + self._at_selection, "no_compile": self.compile is False}
-        values["settings"] = setting_words(self.settings)
+        values |= {name: setting_words(values[name]) for name in ("settings", "columns")}
         values["align"] = self.align != "auto" and self.align
         if self.source:
             values |= dict.fromkeys(("seed", "budget", "settings", "precision"))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kinbench.data.names import origins_of
-from kinbench.data.pairs import links_of
+from kinbench.data.pairs import links_of, side_codes
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
@@ -21,6 +21,7 @@ TITLES = {
     "mean_colour": "mean colour",
 }
 _FIELDS = ("source", "photo")
+_USES = ("first_uses", "second_uses")
 
 
 class _Unavailable(Exception):
@@ -44,12 +45,23 @@ class _Pairs:
     def one_face(self, side: int) -> np.ndarray:
         """A key for one face's group, its dataset and how often the list uses it on that side."""
         faces = (self._links.first, self._links.second)[side][: len(self.table)]
-        uses = np.bincount(faces)[faces]
-        quartile = np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
+        column = _USES[side]
+        quartile = self.table[column].to_numpy() if column in self.table else _use_quartiles(faces)
         source = _keys(self._origins["source"])[faces]
         return (
             _keys(self.table[("group", "second_group")[side]]) * np.uint64(31) + source + quartile
         )
+
+
+def with_use_quartiles(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Fix how often a list uses each face, before it is cut into parts."""
+    sides = zip(_USES, side_codes(pairs)[:2], strict=True)
+    return pairs.assign(**{name: _use_quartiles(faces) for name, faces in sides if len(pairs)})
+
+
+def _use_quartiles(faces: np.ndarray) -> np.ndarray:
+    uses = np.bincount(faces)[faces]
+    return np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
 
 
 def _keys(column: pd.Series | np.ndarray) -> np.ndarray:
