@@ -12,8 +12,7 @@ import numpy as np
 from kinbench.data.controlled import controlled_pairs
 from kinbench.runs.dataset import Dataset
 from kinbench.stats.cells import cell_of
-from kinbench.stats.noise_floor import FairMethod
-from simulation import TRUTH, simulate, sizes_with
+from simulation import TRUTH, simulate, sizes_with, verdict_in
 
 
 def coverage(effective, pool, repeats, random):
@@ -35,7 +34,7 @@ def alarms(make_sizes, repeats, random, **options):
     raised = []
     for _ in range(repeats):
         outcomes, groups = simulate(make_sizes(), random, **options)
-        raised.append(FairMethod(outcomes, groups).floor(list(groups)).exceeded)
+        raised.append(verdict_in(outcomes, groups) == "gap")
     return round(100 * float(np.mean(raised)), 1)
 
 
@@ -61,7 +60,7 @@ def main(repeats="2000"):
         found = {
             "false alarms": alarms(sizes, repeats // 2, random),
             "with non-kin across groups": alarms(sizes, repeats // 2, random, mixed=True),
-            "a 10-point gap found": alarms(
+            "a 20-point FNMR gap found": alarms(
                 sizes, repeats // 8, random, shifts=[-0.52] + [0] * (groups - 1)
             ),
         }

@@ -1,11 +1,14 @@
 """Scores with family effects and known true rates, for testing the statistics."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from kinbench.data.controlled import _donors
-from kinbench.stats.cells import Outcomes
+from kinbench.stats.cells import Outcomes, cell_of
 from kinbench.stats.clusters import Clusters
+from kinbench.stats.fairness import verdict_of
 
 # Kin scores are SHIFT + a[f] + noise; non-kin scores are b[f] + b[h] + noise. Both have variance 1.
 SHIFT, THRESHOLD = 1.1, 0.6
@@ -43,3 +46,8 @@ def sizes_with(effective, pool, random):
     """Family sizes drawn from `pool` until they first make this many effective families."""
     sizes = random.choice(pool, 100 * effective)
     return sizes[: np.argmax(sizes.cumsum() ** 2 / (sizes**2).cumsum() >= effective) + 1]
+
+
+def verdict_in(outcomes, groups):
+    decisions = replace(outcomes, score=None)
+    return verdict_of({name: cell_of(decisions.take(rows)) for name, rows in groups.items()})

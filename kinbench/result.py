@@ -80,8 +80,8 @@ class Fairness(Record):
     skewed_error_ratio: Estimate
     inequity_rate: Estimate
     garbe: Estimate
-    # Judged among the groups with enough families only.
-    verdict: Literal["gap", "no detectable gap"] | None = None
+    # Among the groups with enough families. Version 1 judged the std, and had the last value.
+    verdict: Literal["gap", "small", "undecided", "no detectable gap"] | None = None
     verdict_floor: NoiseFloor
 
 

@@ -47,6 +47,7 @@ SAVED = {
     "empty rows": CLEAN.replace("NA\n", "NA\n\n,,,,,\n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "words": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",False,"),
+    "full width": CLEAN.replace(",1,0.5,md", ",\uff11,\uff10\uff0e\uff15,\uff4d\uff44"),
     "floats": CLEAN.replace(",1,", ",1.0,").replace(",0,", ",0.0,"),
     "windows paths": CLEAN.replace("a/", ".\\a\\"),
     "relation words": CLEAN.replace("fs", "Father-Son").replace("md", "M-D"),

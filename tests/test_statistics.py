@@ -11,12 +11,13 @@ from sklearn import metrics
 import kinbench
 from helpers import RACES, cli, scored_pairs
 from kinbench import KinbenchError
+from kinbench.report.summary import result_table
 from kinbench.stats.angles import angles_of
 from kinbench.stats.cells import cell_of
 from kinbench.stats.clusters import Clusters
 from kinbench.stats.noise_floor import FairMethod
 from kinbench.stats.roc import sample_std
-from simulation import TRUTH, simulate, sizes_with
+from simulation import TRUTH, simulate, sizes_with, verdict_in
 
 UNEVEN_SIZES = np.ceil(np.random.RandomState(0).lognormal(2.5, 1.1, 300)).astype(int)
 
@@ -130,6 +131,31 @@ def test_the_noise_floor_is_seldom_exceeded_by_chance_and_often_by_a_gap():
 
     assert 0.01 < alarms(500, None) <= 0.07
     assert alarms(40, [0, -1, 0]) > 0.9
+
+
+def test_the_verdict_seldom_sees_a_gap_by_chance():
+    random = np.random.RandomState(0)
+    verdicts = [
+        verdict_in(*simulate([sizes_with(n, UNEVEN_SIZES, random) for n in (12, 15, 40)], random))
+        for _ in range(300)
+    ]
+    assert verdicts.count("gap") <= 0.06 * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("families", "shift", "verdict"), [(60, 0.6, "gap"), (900, 0, "small"), (30, 0, "undecided")]
+)
+def test_the_verdict_judges_each_kind_of_error(families, shift, verdict):
+    """Shifting two groups' scores apart trades one kind of error for the other."""
+    lists = [scored_pairs(name, families, seed, ("x", "y")) for seed, name in enumerate("vt")]
+    shifted = [
+        each.assign(score=each["score"] + np.where(each["group"] == "x", shift, -shift))
+        for each in lists
+    ]
+    result = kinbench.score(*shifted)
+    assert result.views.published.fairness.verdict == verdict
+    fmr = result.views.controlled.by_group["x"].fmr.value
+    assert f"{100 * fmr:.1f} (x)" in " ".join(result_table(result).notes)
 
 
 def test_the_same_group_rule_wins_as_published_and_gets_half_when_controlled(lists):

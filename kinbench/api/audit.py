@@ -1,6 +1,6 @@
 """`kinbench audit`"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
@@ -10,7 +10,7 @@ import pandas as pd
 
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.images import UnreadableImage, mean_colour, read_image
-from kinbench.data.pairs import deal_families, distinct, side_codes
+from kinbench.data.pairs import distinct, side_codes
 from kinbench.data.readers import PairList, read_pairs
 from kinbench.data.root import DataRoot
 from kinbench.errors import KinbenchError
@@ -18,9 +18,7 @@ from kinbench.protocol import Protocol
 from kinbench.result import Control, standing
 from kinbench.runs.dataset import KEPT_APART, Choices, Dataset, data_root
 from kinbench.stats.audit import Audit, audit_list, overlap_of
-from kinbench.stats.controls import colour_distances, controls_of, with_use_quartiles
-
-Folds = list[tuple[pd.DataFrame, pd.DataFrame]]
+from kinbench.stats.controls import colour_distances, controls_of, controls_on_one_list
 
 
 def audit(
@@ -70,10 +68,9 @@ def audit(
         def view(pairs: pd.DataFrame) -> pd.DataFrame:
             return _with_colour(controlled_pairs(pairs, version) if controlled else pairs, colours)
 
-        if protocol:
-            folds = [(view(split["validation"]), view(split["test"])) for split in splits]
-        else:
-            folds = _halves(splits[0]["test"], view, redrawn=controlled)
+        if not protocol:
+            return controls_on_one_list(view(splits[0]["test"]))
+        folds = [(view(split["validation"]), view(split["test"])) for split in splits]
         return controls_of(
             [(fit, test) for fit, test in folds if fit["label"].nunique() == 2 and len(test)]
         )
@@ -86,23 +83,6 @@ def audit(
         lists={name: audit_list(table) for name, table in tables.items() if len(table)},
         overlaps=[each for each in overlaps if each.families or each.faces],
     )
-
-
-def _halves(
-    pairs: pd.DataFrame, view: Callable[[pd.DataFrame], pd.DataFrame], *, redrawn: bool
-) -> Folds:
-    """A lone list has no validation pairs, so each half of its families is fitted on the other.
-
-    Non-kin pairs that are `redrawn` stay within their half, as they do within a protocol's list.
-    """
-    if not redrawn:
-        # Counted within a half, a face from the other half would be rare, and never kin.
-        pairs = with_use_quartiles(pairs)
-    odd = deal_families(pairs, 2) == 1
-    one, other = view(pairs[odd]), view(pairs[~odd])
-    if min(half["label"].nunique() for half in (one, other)) < 2:
-        return [(whole := view(pairs), whole)]
-    return [(one, other), (other, one)]
 
 
 def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]] | None:

@@ -166,9 +166,10 @@ def parse_numbers(source: object, column: pd.Series) -> pd.Series:
             f"{source}, line {commas.index[0]}: the comma in '{commas.iloc[0]}' may mark decimals "
             f"or thousands. Write every {column.name} with a decimal point and no separators."
         )
-    text = column.where(column.str.fullmatch(NUMBER, case=False), "nan")
-    numbers = text.str.replace(",", ".").str.replace("−", "-").astype("double[pyarrow]")
-    numbers = numbers.astype(float)
+    text = (column if column.str.isascii().all() else column.str.normalize("NFKC")).str.lower()
+    text = text.replace({"true": "1", "false": "0"})
+    text = text.where(text.str.fullmatch(NUMBER), "nan").str.replace(",", ".").str.replace("−", "-")
+    numbers = text.astype("double[pyarrow]").astype(float)
     for line, cell in column[~np.isfinite(numbers)].items():
         problem = f"'{cell}' is not a finite number" if cell else "is missing"
         raise KinbenchError(f"{source}, line {line}: the {column.name} {problem}.")

@@ -41,7 +41,7 @@ def clean_path(listed: str) -> str:
     path = unicodedata.normalize("NFC", listed.strip().replace("\\", "/"))
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if not parts:
-        raise ValueError("an image's name is missing.")
+        raise ValueError("an image's name is missing. Remove any row of totals, units or notes.")
     return "/" * path.startswith("/") + "/".join(parts)
 
 

@@ -79,4 +79,4 @@ def plain_text(cell: str) -> str:
 
 
 def hyphenated(cell: str) -> str:
-    return re.sub(r"[ _–]", "-", plain_text(cell).lower())
+    return re.sub(r"[ _–]", "-", unicodedata.normalize("NFKC", plain_text(cell)).lower())

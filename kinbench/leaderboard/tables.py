@@ -21,6 +21,7 @@ from kinbench.report.table import Table
 from kinbench.result import VIEWS, Result
 from kinbench.runs.dataset import load_protocol
 from kinbench.stats.controls import TITLES
+from kinbench.stats.fairness import verdict_of
 from kinbench.stats.retrieval import RANKS
 
 _FEWEST_VARIANTS = 3
@@ -46,7 +47,7 @@ def ranking_table(ranking: Ranking) -> Table:
                 *figures,
                 str(len(row.entries)),
                 percent(row.seed_std, 2),
-                controlled.fairness.verdict or NONE,
+                verdict_of(controlled.by_group) or NONE,
             ]
         )
     for name, accuracies in controls_in(ranking).items():
@@ -60,7 +61,7 @@ def ranking_table(ranking: Ranking) -> Table:
         "paired tests with Holm's correction leave open. Controls cannot see kinship, and "
         "should score 50. "
         + (
-            f"The fairness verdict covers {', '.join(judged)}."
+            f"The fairness verdict is on FMR and FNMR, and covers {', '.join(judged)}."
             if len(judged) > 1
             else "Fewer than two groups have enough families for a fairness verdict."
         )

@@ -32,7 +32,7 @@ def check_alone(entry: Entry) -> None:
         ]
         if totals[0] != totals[1]:
             raise KinbenchError(f"The scores and the counts disagree in the {name} view.")
-        _require_same(view, describe(counted), name, ignored=_NEED_SCORES)
+        _require_same(view, describe(counted), name, ignored=_NEED_SCORES + _outdated(entry))
         if decided["label"].nunique() == 2:
             thresholds = [fold.threshold for fold in folds]
             auc = Roc.of(decided["label"].to_numpy(), decided["margin"].to_numpy()).auc
@@ -59,7 +59,12 @@ def check_against(entry: Entry, dataset: Dataset, pairs: pd.DataFrame) -> None:
     pairs = pairs.assign(score=scores["score"])
     if not np.array_equal(counts_of(pairs), entry.counts()):
         raise KinbenchError("Its counts do not follow from its scores.")
-    _require_same(result.views, views_of(pairs), "views", ignored=_NEED_IMAGES)
+    _require_same(result.views, views_of(pairs), "views", ignored=_NEED_IMAGES + _outdated(entry))
+
+
+def _outdated(entry: Entry) -> tuple[str, ...]:
+    """A run of version 1 stored a verdict by another rule. Tables work it out anew."""
+    return () if entry.spec.harness_digest else ("verdict",)
 
 
 def _require_same(stated: object, found: object, place: str, ignored: tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ from kinbench.report.table import Table
 from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.controls import TITLES
+from kinbench.stats.fairness import verdict_of
 from kinbench.stats.retrieval import RANKS
 
 NONE = "–"
@@ -86,10 +87,8 @@ def result_table(result: Result) -> Table:
     if len(views[0].by_group) > 1:
         add("Std across groups", lambda view: percent(view.group_std.value))
         add("  noise floor (95% limit)", _floor)
-        add("Fairness verdict", lambda view: view.fairness.verdict or "too few families")
-        judged = views[1].fairness.verdict_floor.groups
-        if 1 < len(judged) < len(views[1].by_group):
-            table.notes.append(f"The controlled verdict covers only {', '.join(judged)}.")
+        add("Fairness verdict", lambda view: verdict_of(view.by_group) or "too few families")
+        table.notes += _behind_verdict(views[1])
     if any(view.equalized_odds for view in views):
         before = (view.fairness.equalized_odds_difference.value for view in views)
         fitted = [view.equalized_odds for view in views]
@@ -104,6 +103,22 @@ def result_table(result: Result) -> Table:
     table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row)
     table.notes += _caveats(result)
     return table
+
+
+def _behind_verdict(view: View) -> list[str]:
+    judged = {name: cell for name, cell in view.by_group.items() if not cell.too_few_families}
+    if len(judged) < 2:
+        return []
+
+    def extremes(rate: str) -> str:
+        rates = sorted((getattr(cell, rate).value or 0, name) for name, cell in judged.items())
+        return " to ".join(f"{percent(value)} ({name})" for value, name in (rates[0], rates[-1]))
+
+    rest = ", ".join(name for name in view.by_group if name not in judged)
+    return [
+        f"Controlled, false matches run from {extremes('fmr')}, and false non-matches from "
+        f"{extremes('fnmr')}." + f" Not judged: {rest}." * bool(rest)
+    ]
 
 
 def _floor(view: View) -> str:

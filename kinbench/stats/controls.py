@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kinbench.data.names import origins_of
-from kinbench.data.pairs import links_of, side_codes
+from kinbench.data.pairs import FAMILIES, deal_families, links_of
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
@@ -21,7 +21,6 @@ TITLES = {
     "mean_colour": "mean colour",
 }
 _FIELDS = ("source", "photo")
-_USES = ("first_uses", "second_uses")
 
 
 class _Unavailable(Exception):
@@ -45,23 +44,12 @@ class _Pairs:
     def one_face(self, side: int) -> np.ndarray:
         """A key for one face's group, its dataset and how often the list uses it on that side."""
         faces = (self._links.first, self._links.second)[side][: len(self.table)]
-        column = _USES[side]
-        quartile = self.table[column].to_numpy() if column in self.table else _use_quartiles(faces)
+        uses = np.bincount(faces)[faces]
+        quartile = np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
         source = _keys(self._origins["source"])[faces]
         return (
             _keys(self.table[("group", "second_group")[side]]) * np.uint64(31) + source + quartile
         )
-
-
-def with_use_quartiles(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Fix how often a list uses each face, before it is cut into parts."""
-    sides = zip(_USES, side_codes(pairs)[:2], strict=True)
-    return pairs.assign(**{name: _use_quartiles(faces) for name, faces in sides if len(pairs)})
-
-
-def _use_quartiles(faces: np.ndarray) -> np.ndarray:
-    uses = np.bincount(faces)[faces]
-    return np.searchsorted(np.quantile(uses, [0.25, 0.5, 0.75]), uses).astype(np.uint64)
 
 
 def _keys(column: pd.Series | np.ndarray) -> np.ndarray:
@@ -86,10 +74,15 @@ def _relation_only(fit: _Pairs, test: _Pairs) -> np.ndarray:
     return _majority(_keys(fit.table["relation"]), fit.label, _keys(test.table["relation"]))
 
 
-def _one_face(fit: _Pairs, test: _Pairs) -> np.ndarray:
+def _telling_side(fit: _Pairs) -> tuple[int, np.ndarray]:
     keys = [fit.one_face(side) for side in (0, 1)]
     side = int(np.argmax([(_majority(each, fit.label, each) == fit.label).mean() for each in keys]))
-    return _majority(keys[side], fit.label, test.one_face(side))
+    return side, keys[side]
+
+
+def _one_face(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    side, keys = _telling_side(fit)
+    return _majority(keys, fit.label, test.one_face(side))
 
 
 def _mean_colour(fit: _Pairs, test: _Pairs) -> np.ndarray:
@@ -127,6 +120,22 @@ def controls_of(folds: list[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, Con
             accuracy = undefined(str(reason))
         controls[name] = Control(accuracy=accuracy)
     return controls
+
+
+def controls_on_one_list(pairs: pd.DataFrame) -> dict[str, Control]:
+    """With no validation pairs, each half of the families is fitted on the other."""
+    if pairs["label"].nunique() < 2:
+        return controls_of([])
+    odd = deal_families(pairs, 2) == 1
+    halves = [(pairs[odd], pairs[~odd]), (pairs[~odd], pairs[odd])]
+    two_sided = all(fit["label"].nunique() == 2 for fit, _ in halves)
+    controls = controls_of(halves if two_sided else [(pairs, pairs)])
+    # All the rows of the one face that is looked at must be in one half. Otherwise its kin pairs
+    # and its non-kin pairs are counted apart, and the counts give away the label.
+    side, keys = _telling_side(whole := _Pairs(pairs))
+    odd = pd.factorize(pairs[FAMILIES[side]], sort=True)[0] % 2 == 1
+    kin = np.where(odd, *(_majority(keys[fit], whole.label[fit], keys) for fit in (~odd, odd)))
+    return controls | {"one_face": Control(accuracy=clusters_of(pairs).share(kin == whole.label))}
 
 
 def colour_distances(colours: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

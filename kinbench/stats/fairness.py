@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,7 +13,7 @@ from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
 from kinbench.stats.noise_floor import FairMethod
 
 TOO_FEW_GROUPS = "needs two groups or more"
-_VERDICTS: Any = {None: None, True: "gap", False: "no detectable gap"}
+SMALL_GAP = 0.1
 _NO_INTERVAL = "a ratio of rates has no interval here"
 
 
@@ -50,9 +50,26 @@ def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> F
         skewed_error_ratio=_ratio(errors),
         inequity_rate=_mean_of(ratios, geometric=True),
         garbe=_mean_of(ginis, geometric=False),
-        verdict=_VERDICTS[floor.exceeded],
+        verdict=verdict_of(groups),
         verdict_floor=floor,
     )
+
+
+def verdict_of(groups: Mapping[str, Cell]) -> Literal["gap", "small", "undecided"] | None:
+    """By the FMR and FNMR gaps among the groups with enough families, if there are two."""
+    judged = {name: cell for name, cell in groups.items() if not cell.too_few_families}
+    if len(judged) < 2:
+        return None
+    gaps = _gaps(judged)
+    if any(each.low for each in gaps):
+        return "gap"
+    shown_small = (each.high is not None and each.high < SMALL_GAP for each in gaps)
+    return "small" if all(shown_small) else "undecided"
+
+
+def _gaps(groups: Mapping[str, Cell]) -> list[Estimate]:
+    """In FMR and in FNMR, with bounds that hold for both at once."""
+    return [gap([getattr(cell, rate) for cell in groups.values()], 2) for rate in ("fmr", "fnmr")]
 
 
 def gap(rates: Sequence[Estimate], comparisons: int = 1) -> Estimate:
@@ -76,7 +93,7 @@ def gap(rates: Sequence[Estimate], comparisons: int = 1) -> Estimate:
 
 
 def equalized_odds_difference(groups: Mapping[str, Cell]) -> Estimate:
-    gaps = [gap([getattr(cell, rate) for cell in groups.values()], 2) for rate in ("fmr", "fnmr")]
+    gaps = _gaps(groups)
     if any(each.value is None for each in gaps):
         return undefined(TOO_FEW_GROUPS)
     value, low, high = (
