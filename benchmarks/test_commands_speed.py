@@ -75,3 +75,11 @@ def test_every_command(benchmark, record, protocol, call, tmp_path):
         timed("leaderboard", board, format="html", out=tmp_path / "site")
 
     benchmark.pedantic(in_turn)
+
+
+def test_reading_600_000_pairs(benchmark, tmp_path):
+    write_protocol(tmp_path, 20_100, 1_800_000)
+    pairs = benchmark.pedantic(
+        kinbench.read_pairs, [tmp_path / "test.csv"], {"scored": True}, rounds=3
+    )
+    assert len(pairs) == 600_000

@@ -16,6 +16,7 @@ from kinbench.errors import KinbenchError, unknown_name
 from kinbench.progress import say
 
 FOLDS = 5
+MAX_PAIRS_OVER_FOLDS = 15_000_000
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,10 @@ def rotate_folds(folds: Sequence[pd.DataFrame]) -> list[Split]:
     """Each fold tests once; the next one selects and calibrates, and the rest train."""
     if len(folds) < 3:
         raise KinbenchError(f"Training, validation and test need 3 folds, not {len(folds)}.")
+    if len(folds) * sum(map(len, folds)) > MAX_PAIRS_OVER_FOLDS:
+        raise KinbenchError(
+            f"The pairs times the folds pass the limit of {MAX_PAIRS_OVER_FOLDS:,}."
+        )
     splits = []
     for number, test in enumerate(folds):
         validation, *training = [*folds[number + 1 :], *folds[:number]]

@@ -135,3 +135,12 @@ def test_a_test_image_that_copies_a_validation_image_is_refused(root, name):
         KinbenchError, match=f"validation and test.*face311.jpg is a copy of .*{name}"
     ):
         Dataset.open("fiw", root)
+
+
+def test_a_run_that_could_not_open_its_scores_is_refused_before_it_starts(
+    run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kinbench.runs.job.MAX_TABLE_ROWS", 255)
+    with pytest.raises(KinbenchError, match="would score 256 pairs"):
+        run()
+    assert not (tmp_path / "runs").exists()

@@ -9,14 +9,18 @@ from scipy import stats
 from sklearn import metrics
 
 import kinbench
-from helpers import RACES, cli, scored_pairs
+from helpers import RACES, cli, scored_pairs, write_kinrace
 from kinbench import KinbenchError
+from kinbench.data.numbering import Numbered
 from kinbench.report.summary import result_table
+from kinbench.result import VIEWS
+from kinbench.runs.dataset import Dataset
 from kinbench.stats.angles import angles_of
 from kinbench.stats.cells import cell_of
 from kinbench.stats.clusters import Clusters
 from kinbench.stats.noise_floor import FairMethod
 from kinbench.stats.roc import sample_std
+from kinbench.stats.views import views_of
 from simulation import TRUTH, simulate, sizes_with, verdict_in
 
 UNEVEN_SIZES = np.ceil(np.random.RandomState(0).lognormal(2.5, 1.1, 300)).astype(int)
@@ -402,3 +406,26 @@ def test_the_audit_finds_no_shortcut_where_faces_are_reused_fairly(seed):
     audit = kinbench.audit(kinbench.with_non_kin(kin, seed=seed)[["first", "second", "label"]])
     for controls in (audit.controls, audit.controlled_controls):
         assert controls["one_face"].accuracy.value == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_result_with_the_most_groups_opens_again(tmp_path):
+    groups = [f"{'語' * 97}{number}" for number in range(100)]
+    lists = [scored_pairs(name, 200, seed, groups, most=4) for seed, name in enumerate("vt")]
+    result = kinbench.score(*lists, out=tmp_path)
+    assert kinbench.Result.read(tmp_path).views == result.views
+    for view in VIEWS:
+        for group in result.views[view].by_group.values():
+            group.by_relation = dict.fromkeys(groups, group.by_relation["fs"])
+    (tmp_path / "result.json").write_text(result.stored_json(), encoding="utf-8")
+    assert (
+        len(kinbench.Result.read(tmp_path).views.published.by_group[groups[0]].by_relation) == 100
+    )
+
+
+def test_numbered_tables_give_the_figures_and_the_names_of_plain_ones(demo_runs, root):
+    fiw = Dataset.open("kinrace", write_kinrace(root)).evaluation_pairs(0, trained=True)
+    fiw = fiw.assign(score=np.random.RandomState(0).rand(len(fiw)))
+    for scores in (kinbench.read_scores(demo_runs["cosine"]), fiw):
+        numbered = Numbered.of(scores)
+        assert views_of(numbered.pairs) == views_of(scores)
+        assert numbered.named(numbered.pairs)[scores.columns].equals(scores)

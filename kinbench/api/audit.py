@@ -10,6 +10,7 @@ import pandas as pd
 
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.images import UnreadableImage, mean_colour, read_image
+from kinbench.data.numbering import Numbered
 from kinbench.data.pairs import distinct, side_codes
 from kinbench.data.readers import PairList, read_pairs
 from kinbench.data.root import DataRoot
@@ -63,6 +64,9 @@ def audit(
 
     scored = [each[role] for each in splits for role in ("validation", "test") if role in each]
     colours = _colours(root, scored)
+    if not protocol and colours is None:
+        tables = {name: Numbered.of(table).pairs for name, table in tables.items()}
+        splits, scored = [{"test": tables[last]}], []
 
     def controls(controlled: bool) -> dict[str, Control]:
         def view(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -86,6 +90,8 @@ def audit(
 
 
 def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]] | None:
+    if not all(root.locate_image(name) for table in tables for name in table["first"][:1]):
+        return None
     names = list({name for table in tables for name in distinct(table)})
     files = [file for name in names if (file := root.locate_image(name))]
     if len(files) < len(names):

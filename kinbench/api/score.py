@@ -1,6 +1,7 @@
 """`kinbench score`"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import pandas as pd
 
 from kinbench.data.controlled import matched_pairs
 from kinbench.data.flaws import refuse_contradictions, refuse_leak
-from kinbench.data.pairs import FACES, structure_digest, with_numbered_faces
+from kinbench.data.numbering import Numbered
+from kinbench.data.pairs import structure_digest
 from kinbench.data.readers import PairList, read_pairs
 from kinbench.data.root import blob_id
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of
-from kinbench.result import ListRecord, Provenance, Result
+from kinbench.result import VIEWS, ListRecord, Provenance, Result
 from kinbench.runs.command import command_line, setting_words
 from kinbench.runs.folder import REPORT, RESULT, SCORE_COLUMNS, SCORES, locked, versions, write_run
 from kinbench.stats.views import looks_reversed, views_of
@@ -41,21 +43,23 @@ def score(
     report are saved there, and `compare` can read them.
     """
     given = {"validation": validation, "test": test}
-    tables = with_numbered_faces(
-        {role: _read(each, relations=relations, columns=columns) for role, each in given.items()}
-    )
+    tables = {
+        role: _read(each, relations=relations, columns=columns) for role, each in given.items()
+    }
     if distances:
         tables = {role: table.assign(score=-table["score"]) for role, table in tables.items()}
     _refuse_flaws(tables["validation"], tables["test"], distances)
     permuted = all(table["view"].eq("controlled").any() for table in tables.values())
-    parts = []
-    for role, table in tables.items():
-        for _, fold in table.assign(role=role).groupby("fold"):
-            listed = fold[fold["view"].eq("published")]
-            parts += (
-                [fold] if permuted else [listed, matched_pairs(listed).assign(view="controlled")]
-            )
-    scores = pd.concat(parts, ignore_index=True)
+    lists_digest = digest_of([structure_digest(table) for table in tables.values()])
+    numbered = Numbered.of(
+        pd.concat(
+            (tables.pop(role).drop(columns=["file", "line"]).assign(role=role) for role in given),
+            ignore_index=True,
+        )
+    )
+    if not permuted:
+        numbered = replace(numbered, pairs=_with_matched_view(numbered.pairs))
+    scores = numbered.pairs
     files = {
         role: Path(each).expanduser()
         for role, each in given.items()
@@ -74,14 +78,14 @@ def score(
                 role: ListRecord(file=file.name, blob=blob_id(file.read_bytes()), official=False)
                 for role, file in files.items()
             },
-            lists_digest=digest_of([structure_digest(table) for table in tables.values()]),
+            lists_digest=lists_digest,
             key=digest_of(
                 [name, str(pd.util.hash_pandas_object(scores[SCORE_COLUMNS[:-1]]).sum())]
             ),
         ),
     )
     if out:
-        result = _save(result, scores, Path(out).expanduser())
+        result = _save(result, numbered, Path(out).expanduser())
     if equalized_odds:
         from kinbench.stats.mitigation import with_equalized_odds
 
@@ -92,6 +96,15 @@ def score(
 def _read(scores: PairList, **options: Any) -> pd.DataFrame:
     table = read_pairs(scores, scored=True, **options)
     return table.assign(fold=table.get("fold", 0), view=table.get("view", "published"))
+
+
+def _with_matched_view(pairs: pd.DataFrame) -> pd.DataFrame:
+    listed = pairs[pairs["view"].eq("published")].astype({"view": pd.CategoricalDtype(VIEWS)})
+    parts = []
+    for _, fold in listed.groupby(["role", "fold"], sort=False):
+        matched = matched_pairs(fold)
+        parts += [fold, matched.assign(view=matched["view"].replace("published", "controlled"))]
+    return pd.concat(parts, ignore_index=True)
 
 
 def _refuse_flaws(validation: pd.DataFrame, test: pd.DataFrame, distances: bool) -> None:
@@ -143,14 +156,18 @@ def _on_other_scales(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     )
 
 
-def _save(result: Result, scores: pd.DataFrame, folder: Path) -> Result:
-    scores = scores.astype(dict.fromkeys(FACES, "str"))
+def _save(result: Result, numbered: Numbered, folder: Path) -> Result:
     with locked(folder, "result"):
         if not (folder / RESULT).exists():
             for file in (folder / name for name in (SCORES, REPORT)):
                 if file.exists() or file.is_symlink():
                     raise KinbenchError(f"{file} would be overwritten. Choose another --out.")
-            write_run(folder, result, scores.assign(colour_distance=np.nan))
+            write_run(
+                folder,
+                result,
+                numbered.pairs.assign(colour_distance=np.nan),
+                as_text=numbered.named,
+            )
         elif Result.read(folder).provenance.key != result.provenance.key:
             raise KinbenchError(f"{folder} holds another result. Choose another --out.")
     return result.model_copy(update={"folder": folder})

@@ -1,5 +1,6 @@
 """The `kinbench` command. Each subcommand imports its work when called, so `--help` is quick."""
 
+import os
 import signal
 import sys
 from types import FrameType
@@ -50,7 +51,18 @@ def _stop(number: int, frame: FrameType | None) -> None:
     sys.exit(128 + number)
 
 
+def _has_memory_cap() -> bool:
+    if sys.platform == "win32":
+        return False
+    from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
+
+    return any(getrlimit(kind)[0] != RLIM_INFINITY for kind in (RLIMIT_AS, RLIMIT_DATA))
+
+
 def main() -> None:
+    if _has_memory_cap():
+        # Arrow's usual pool reserves gigabytes that it does not use, and `ulimit` counts them.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
@@ -58,3 +70,6 @@ def main() -> None:
     except (KinbenchError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except MemoryError:
+        say("Error: out of memory. Lists at the limit of 3,000,000 rows need up to 6 GB.")
+        sys.exit(1)

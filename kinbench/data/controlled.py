@@ -48,7 +48,9 @@ def _paired(
                 offered = rows[_donors(family[rows], random)]
                 donor[rows] = np.where(donor[rows] < 0, offered, donor[rows])
     kept = kin[donor >= 0].reset_index(drop=True)
-    moved = kin[["second", "second_family", "second_group"]].take(donor[donor >= 0])
+    moved = kin.filter(regex="^second(_family|_group|_source|_photo|_person)?$").take(
+        donor[donor >= 0]
+    )
     non_kin = kept.assign(label=False, **moved.reset_index(drop=True))
     return pd.concat([kin if keep_all else kept, non_kin], ignore_index=True)
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
-from kinbench.data.pairs import FACES, FAMILIES, distinct, place_of, unordered_keys
+from kinbench.data.pairs import FACES, FAMILIES, distinct_index, place_of, unordered_keys
 from kinbench.errors import KinbenchError, examples
 
 
@@ -29,10 +31,13 @@ def refuse_contradictions(pairs: pd.DataFrame) -> None:
 
 
 def shared(one: pd.DataFrame, other: pd.DataFrame, columns: tuple[str, str]) -> list[str]:
-    names = [pd.Series(distinct(table, columns), dtype="str") for table in (one, other)]
+    names = [distinct_index(table, columns) for table in (one, other)]
     # As on Windows and macOS, a path's letter case does not make another image.
-    keys = [each.str.lower() for each in names] if columns == FACES else names
-    return sorted(names[1][keys[1].isin(keys[0])])
+    keys = [
+        pa.array(each.str.lower() if columns == FACES else each, pa.large_string())
+        for each in names
+    ]
+    return sorted(names[1][np.asarray(compute.is_in(keys[1], keys[0]))].tolist())
 
 
 def refuse_leak(one: pd.DataFrame, other: pd.DataFrame, roles: tuple[str, str]) -> None:

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import compute
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"),
@@ -32,7 +30,8 @@ _UB = re.compile(r"(?:ub_kinface|kinface_v2)/0([123])/(\d+)\.")
 _CORNELL = re.compile(r"(?:parents|children)/(parent|child)_(\d+)\.")
 _KINFACEW = re.compile(r"kinfacew-(ii?)/.*/([fm][sd]_\d+)_([12])\.")
 _ANY = "|".join(
-    each.pattern for each in (_FIW, _FIW_ANONYMOUS, _FAMILY101, _UB, _CORNELL, _KINFACEW)
+    re.sub(r"\((?!\?)", "(?:", each.pattern)
+    for each in (_FIW, _FIW_ANONYMOUS, _FAMILY101, _UB, _CORNELL, _KINFACEW)
 )
 
 
@@ -64,21 +63,19 @@ def origin_of(path: str) -> Origin:
     return Origin()
 
 
-def origins_of(paths: list[str], *fields: str) -> np.ndarray:
+def origins_of(paths: pd.Index, *fields: str) -> np.ndarray:
     """A row for each field. Paths of no known dataset, which may be millions, go in bulk."""
-    known = compute.match_substring_regex(pa.array(paths, pa.string()), _ANY, ignore_case=True)
-    places = np.flatnonzero(known)
-    origins = [origin_of(paths[place]) for place in places.tolist()]
+    places = np.flatnonzero(paths.astype("str").str.contains(_ANY, case=False))
     values = np.full((len(fields), len(paths)), "", dtype=object)
     for row, field in zip(values, fields, strict=True):
-        row[places] = [getattr(origin, field) for origin in origins]
+        row[places] = [getattr(origin_of(path), field) for path in paths[places].tolist()]
     return values
 
 
-def person_codes(paths: list[str]) -> np.ndarray:
-    """A number for each path's person. A path that names none is a person of its own."""
-    [people] = origins_of(paths, "person")
-    return pd.factorize(np.where(people == "", np.array(paths, dtype=object), people))[0]
+def person_codes(people: np.ndarray) -> np.ndarray:
+    """A number for each face's person. A face whose path names none is a person of its own."""
+    codes = pd.factorize(people)[0]
+    return pd.factorize(np.where(people.astype(bool), codes, -1 - np.arange(len(people))))[0]
 
 
 def _member(source: str, family: str, person: str) -> Origin:

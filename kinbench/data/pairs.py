@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Links(NamedTuple):
 
     first: np.ndarray
     second: np.ndarray
-    names: list[str]
+    names: pd.Index
     row: np.ndarray
 
     def any_by_row(self, found: np.ndarray) -> np.ndarray:
@@ -41,7 +40,7 @@ class Links(NamedTuple):
             return np.zeros(self.row.max(initial=-1) + 1, bool)
         codes = pd.factorize(values)[0]
         same = codes[self.first] == codes[self.second]
-        return self.any_by_row(same & (values != "")[self.first])
+        return self.any_by_row(same & values.astype(bool)[self.first])
 
 
 def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
@@ -66,22 +65,10 @@ def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
 
 def side_codes(
     pairs: pd.DataFrame, columns: tuple[str, str] = FACES
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
+) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     """Number the names in two columns together, in order of appearance."""
-    codes, names = pd.factorize(pd.concat([pairs[columns[0]], pairs[columns[1]]]))
-    return codes[: len(pairs)], codes[len(pairs) :], names.tolist()
-
-
-def with_numbered_faces(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """The faces as sorted categories that all share, so that later steps hash and copy no names."""
-    columns = [table[side] for table in tables.values() for side in FACES]
-    faces = pd.concat(columns).astype("category").array
-    ends = np.cumsum([0, *map(len, columns)])
-    parts = (faces[start:end] for start, end in pairwise(ends))
-    return {
-        role: table.assign(**{side: next(parts) for side in FACES})
-        for role, table in tables.items()
-    }
+    codes, names = pd.factorize(pd.concat([pairs[each] for each in columns], ignore_index=True))
+    return codes[: len(pairs)], codes[len(pairs) :], names
 
 
 def has_companions(pairs: pd.DataFrame) -> bool:
@@ -93,17 +80,23 @@ def links_of(pairs: pd.DataFrame) -> Links:
     row = np.arange(len(pairs))
     if not has_companions(pairs):
         return Links(first, second, names, row)
-    place = {name: number for number, name in enumerate(names)}
+    place = {name: number for number, name in enumerate(names.tolist())}
     codes, texts = pd.factorize(pairs[COMPANIONS])
     sets = [
         np.array([place.setdefault(name, len(place)) for name in text.split("\n") if name], int)
         for text in texts
     ]
     row = np.concatenate([row, row.repeat(np.array([len(each) for each in sets])[codes])])
-    return Links(np.concatenate([first, *(sets[i] for i in codes)]), second[row], list(place), row)
+    return Links(
+        np.concatenate([first, *(sets[i] for i in codes)]), second[row], pd.Index(list(place)), row
+    )
 
 
 def distinct(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> list[str]:
+    return distinct_index(pairs, columns).tolist()
+
+
+def distinct_index(pairs: pd.DataFrame, columns: tuple[str, str] = FACES) -> pd.Index:
     return links_of(pairs).names if columns == FACES else side_codes(pairs, columns)[2]
 
 
@@ -119,7 +112,16 @@ def unordered_keys(pairs: pd.DataFrame) -> np.ndarray:
 def share_origin(pairs: pd.DataFrame, field: str) -> np.ndarray:
     """Whether the paths show that both faces have one `photo` or one `source`."""
     links = links_of(pairs)
-    return links.share(origins_of(links.names, field)[0])
+    return links.share(face_origins(pairs, links, field))
+
+
+def face_origins(pairs: pd.DataFrame, links: Links, field: str) -> np.ndarray:
+    """Each face's `source`, `photo` or `person`, or an empty value. A numbered table has them."""
+    if f"first_{field}" not in pairs:
+        return origins_of(links.names, field)[0]
+    values = np.zeros(len(links.names), np.int32)
+    values[links.first], values[links.second] = (pairs[f"{side}_{field}"] for side in FACES)
+    return values
 
 
 def deal_families(pairs: pd.DataFrame, folds: int) -> pd.Series:
@@ -160,28 +162,34 @@ def _fill_families(pairs: pd.DataFrame) -> None:
         return
     first, second, names, row = links_of(pairs)
     sides = first[: len(pairs)], second[: len(pairs)]
-    [families] = origins_of(names, "family")
+    families = pd.array(origins_of(names, "family")[0], dtype="str")
     for column, codes, known in zip(FAMILIES, sides, given, strict=True):
-        families[codes[known]] = pairs[column].to_numpy()[known]
-    if (families == "").any():
+        if known.any():
+            families[codes[known]] = pairs[column].array[known]
+    origin = np.arange(len(names))
+    if (unknown := np.asarray(families == "")).any():
         kin = pairs["label"].to_numpy()[row]
-        _name_by_component(families, names, first[kin], second[kin])
+        origin[unknown] = _namesakes(names, ~unknown, first[kin], second[kin])[unknown]
     for column, codes, known in zip(FAMILIES, sides, given, strict=True):
-        pairs[column] = pairs[column].where(known, pd.array(families, dtype="str").take(codes))
+        found = pd.Series(families.take(origin[codes]))
+        found = found.mask(unknown[origin[codes]], "family of " + names.take(origin[codes]))
+        pairs[column] = pairs[column].where(known, found) if known.any() else found
 
 
-def _name_by_component(
-    families: np.ndarray, names: list[str], first: np.ndarray, second: np.ndarray
-) -> None:
+def _namesakes(
+    names: pd.Index, known: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """For each face, a relative whose family is known, or else the relative that sorts first."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(names), len(names)))
-    component = connected_components(links, directed=False)[1]
-    known = families != ""
-    titles = dict(zip(component[known], families[known], strict=True))
-    for face in sorted(np.flatnonzero(~known), key=names.__getitem__):
-        families[face] = titles.setdefault(component[face], f"family of {names[face]}")
+    count, component = connected_components(links, directed=False)
+    namesake = np.zeros(count, int)
+    # Of several assignments to one place, the last stays.
+    for faces in (names.argsort()[::-1], np.flatnonzero(known)):
+        namesake[component[faces]] = faces
+    return namesake[component]
 
 
 def _fill_second_groups(pairs: pd.DataFrame) -> None:

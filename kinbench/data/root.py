@@ -102,7 +102,8 @@ class DataRoot:
         self.record(role, file, official)
         if labels:
             self.record(f"{role} labels", labels)
-        first, second, names, rows = links_of(pairs)
+        first, second, index, rows = links_of(pairs)
+        names = index.tolist()
         for name in filter(leaves_root, names):
             row = pairs.iloc[rows[(first == names.index(name)) | (second == names.index(name))][0]]
             raise KinbenchError(

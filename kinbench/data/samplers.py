@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinbench.data.names import person_codes
+from kinbench.data.names import origins_of, person_codes
 from kinbench.data.pairs import side_codes
 from kinbench.errors import KinbenchError
 
@@ -42,7 +42,9 @@ class TrainingSet:
         group = np.full(len(names), NO_GROUP)
         group[groups != ""] = pd.factorize(groups[groups != ""], sort=True)[0]
         family = pd.factorize(by_face("first_family", "second_family"))[0]
-        return cls(first, second, names, family, person_codes(names), group)
+        return cls(
+            first, second, names.tolist(), family, person_codes(*origins_of(names, "person")), group
+        )
 
     def whole_families(
         self, random: np.random.Generator, *, faces: int | None, per_person: int | None

@@ -31,7 +31,7 @@ class DeviceFaces:
 
     def sides(self, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         first, second, names = side_codes(pairs)
-        numbers = self.numbers(names)
+        numbers = self.numbers(names.tolist())
         return numbers[first], numbers[second]
 
     def take(self, numbers: np.ndarray) -> Tensor:

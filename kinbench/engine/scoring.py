@@ -91,7 +91,7 @@ class Scorer:
         """A row with companions gets the mean score of the faces on its first side."""
         links = links_of(pairs)
         # Sorted by content, the faces and pairs reach the method in no list's order.
-        numbers, place = np.unique(self.faces.numbers(links.names), return_inverse=True)
+        numbers, place = np.unique(self.faces.numbers(links.names.tolist()), return_inverse=True)
         encodings = self.encode(numbers)
         scores = self.score_rows(encodings, place[links.first], place[links.second])
         means = np.bincount(links.row, scores) / np.bincount(links.row)

@@ -133,14 +133,14 @@ class Dataset:
         files = self.files
         return [name for name in self.names if name not in files or not os.path.isfile(files[name])]  # noqa: PTH113
 
+    def most_scores(self, trained: bool) -> int:
+        tables = (table for split in self.splits for table in _scored(split, trained).values())
+        return sum(len(table) + 2 * int(table["label"].sum()) for table in tables)
+
     def evaluation_pairs(self, fold: int, trained: bool) -> pd.DataFrame:
         """Every pair that a run scores on one fold, in the protocol's order."""
-        split = self.splits[fold]
-        validation = split.validation
-        if not trained and split.validation_untrained is not None:
-            validation = split.validation_untrained
         parts = []
-        for role, pairs in (("validation", validation), ("test", split.test)):
+        for role, pairs in _scored(self.splits[fold], trained).items():
             controlled = controlled_pairs(pairs, self.protocol.spec.version)
             for view, table in (("published", pairs), ("controlled", controlled)):
                 parts.append(table.assign(fold=fold, role=role, view=view))
@@ -242,9 +242,14 @@ class Dataset:
         return len(faces.drop_duplicates())
 
 
+def _scored(split: Split, trained: bool) -> dict[str, pd.DataFrame]:
+    more = None if trained else split.validation_untrained
+    return {"validation": split.validation if more is None else more, "test": split.test}
+
+
 def _touches(pairs: pd.DataFrame, names: set[str]) -> pd.Series:
     links = links_of(pairs)
-    named = pd.Series(links.names).isin(names).to_numpy()
+    named = links.names.isin(names)
     return pd.Series(links.any_by_row(named[links.first] | named[links.second]), pairs.index)
 
 

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pandas as pd
 
+from kinbench.data.numbering import Numbered
 from kinbench.files import discard_partial
 from kinbench.progress import say
 from kinbench.result import ListRecord, LogLine, Provenance, Result, Training
@@ -44,10 +45,11 @@ def _write(job: Job, rule: str) -> None:
         FoldOutcome.model_validate_json(work_file(job, fold, f"{rule}.json").read_bytes())
         for fold in job.folds
     ]
-    scores = pd.concat(
-        (read_table(work_file(job, fold, f"{rule}.parquet"), SCORE_COLUMNS) for fold in job.folds),
-        ignore_index=True,
+    files = (work_file(job, fold, f"{rule}.parquet") for fold in job.folds)
+    numbered = Numbered.of(
+        pd.concat((read_table(file, SCORE_COLUMNS) for file in files), ignore_index=True)
     )
+    scores = numbered.pairs
     weights = job.spec.weights_sha256 or job.spec.backbone_name
     spec = job.spec_for(rule).model_copy(
         update={
@@ -81,7 +83,13 @@ def _write(job: Job, rule: str) -> None:
     discard_partial(spec.folder)
     published = dataset.protocol.spec.published
     write_run(
-        spec.folder, result, scores, log, projection=outcomes[0].projection, published=published
+        spec.folder,
+        result,
+        scores,
+        log,
+        numbered.named,
+        projection=outcomes[0].projection,
+        published=published,
     )
 
 

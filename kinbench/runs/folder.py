@@ -1,6 +1,6 @@
 """The files of a run. result.json is written last, so a run that has it is whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +20,8 @@ from kinbench.result import LogLine, Result, require_version
 
 TABLE_VERSION = 1
 MAX_TABLE_ROWS = 4 * MAX_ROWS
+_ROWS_AT_ONCE = 2**19
+type Conversion = Callable[[pd.DataFrame], pd.DataFrame]
 RESULT, SCORES, LOG, REPORT = "result.json", "scores.parquet", "log.jsonl", "report.html"
 SCORE_COLUMNS = [
     *("fold", "role", "view", "first", "second", "label", "score", "relation", "subset"),
@@ -27,18 +29,24 @@ SCORE_COLUMNS = [
 ]
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    arrow = pa.Table.from_pandas(table, preserve_index=False)
-    arrow = arrow.replace_schema_metadata({"schema_version": str(TABLE_VERSION)})
+def write_table(path: Path, table: pd.DataFrame, as_text: Conversion = lambda rows: rows) -> None:
+    """In parts, so that a numbered table never has all its names in memory."""
+
+    def part(start: int, size: int) -> pa.Table:
+        arrow = pa.Table.from_pandas(as_text(table[start : start + size]), preserve_index=False)
+        return arrow.replace_schema_metadata({"schema_version": str(TABLE_VERSION)})
+
     floats = [name for name in table if table[name].dtype.kind == "f"]
-    with replacing(path) as scratch:
-        parquet.write_table(
-            arrow,
-            scratch,
-            compression="zstd",
-            use_dictionary=[name for name in table if name not in floats],
-            use_byte_stream_split=floats,
-        )
+    options = {
+        "use_dictionary": [name for name in table if name not in floats],
+        "use_byte_stream_split": floats,
+    }
+    with (
+        replacing(path) as scratch,
+        parquet.ParquetWriter(scratch, part(0, 1).schema, compression="zstd", **options) as file,
+    ):
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            file.write_table(part(start, _ROWS_AT_ONCE))
 
 
 def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
@@ -58,13 +66,14 @@ def write_run(
     result: Result,
     scores: pd.DataFrame,
     log: Sequence[LogLine] = (),
+    as_text: Conversion = lambda rows: rows,
     **for_report: Any,
 ) -> None:
     """The caller must hold the folder's lock."""
     from kinbench.report.html import report_page
 
     stored, page = result.stored_json(), report_page(result, scores, log, **for_report)
-    write_table(folder / SCORES, scores[SCORE_COLUMNS])
+    write_table(folder / SCORES, scores[SCORE_COLUMNS], as_text)
     if result.protocol_version is not None:
         write_text(folder / LOG, "".join(line.model_dump_json() + "\n" for line in log))
     write_text(folder / REPORT, page)

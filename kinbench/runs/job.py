@@ -14,6 +14,7 @@ from kinbench.engine.methods import BackboneUse, build, configure, load_method
 from kinbench.engine.scoring import Scorer
 from kinbench.errors import KinbenchError, NotApplicable, unknown_name
 from kinbench.method import Method, TrainingInfo
+from kinbench.runs.folder import MAX_TABLE_ROWS
 from kinbench.runs.session import Session, absolute
 from kinbench.runs.spec import RunSpec
 
@@ -84,6 +85,11 @@ class Job:
         name, dataset = self.spec.name, self.session.dataset
         if self.only and self.only not in self.selections:
             raise unknown_name(f"selection rule of {name}", self.only, self.selections)
+        if (count := dataset.most_scores(self.trains)) > MAX_TABLE_ROWS:
+            raise KinbenchError(
+                f"{name} would score {count:,} pairs of {dataset.name}, over its folds and both "
+                f"views. The limit is {MAX_TABLE_ROWS:,}, so shorten the lists."
+            )
         for train in (split.train for split in dataset.splits if self.trains):
             if not train["label"].any():
                 raise NotApplicable(f"{name} trains, and {dataset.name} has no training pairs.")

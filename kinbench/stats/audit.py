@@ -5,7 +5,14 @@ import pandas as pd
 
 from kinbench.data.flaws import contradictions, shared
 from kinbench.data.names import person_codes
-from kinbench.data.pairs import FACES, FAMILIES, distinct, share_origin, side_codes, unordered_keys
+from kinbench.data.pairs import (
+    FACES,
+    FAMILIES,
+    face_origins,
+    links_of,
+    share_origin,
+    unordered_keys,
+)
 from kinbench.result import Control, Record
 from kinbench.stats.cells import clusters_of, rows_by
 from kinbench.stats.clusters import ENOUGH_FAMILIES
@@ -77,15 +84,17 @@ def overlap_of(tables: dict[str, pd.DataFrame], roles: tuple[str, str]) -> Overl
 
 def audit_list(pairs: pd.DataFrame) -> ListAudit:
     label, keys = pairs["label"].to_numpy(), unordered_keys(pairs)
-    first, second, names = side_codes(pairs)
-    person = person_codes(names)
-    people = pd.DataFrame({"first": person[first], "second": person[second]})
+    links = links_of(pairs)
+    person = person_codes(face_origins(pairs, links, "person"))
+    people = pd.DataFrame({"first": person[links.first], "second": person[links.second]})[
+        : len(pairs)
+    ]
     people_keys, contradictory = unordered_keys(people), contradictions(pairs)
     labelled = pairs["group"].ne("") & pairs["second_group"].ne("")
     return ListAudit(
         pairs=len(pairs),
         kin_pairs=label.sum(),
-        faces=len(distinct(pairs)),
+        faces=len(links.names),
         families=clusters_of(pairs).families,
         duplicate_pairs=len(keys) - len(np.unique(keys * 2 + label)),
         contradictory_pairs=len(contradictory) // 2,

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from kinbench.data.names import origins_of
-from kinbench.data.pairs import FAMILIES, deal_families, links_of
+from kinbench.data.pairs import FAMILIES, deal_families, face_origins, links_of
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
@@ -34,7 +33,7 @@ class _Pairs:
         self.table = table
         self.label = table["label"].to_numpy()
         self._links = links_of(table)
-        self._origins = dict(zip(_FIELDS, origins_of(self._links.names, *_FIELDS), strict=True))
+        self._origins = {field: face_origins(table, self._links, field) for field in _FIELDS}
 
     def share(self, field: str) -> np.ndarray:
         if not self._origins[field].any():

@@ -8,6 +8,7 @@ a group of two families gets a wide floor and a real gap does not raise its own.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 from kinbench.result import NoiseFloor
 from kinbench.stats.cells import Outcomes
@@ -23,12 +24,12 @@ class FairMethod:
         clusters, wrong = outcomes.clusters, outcomes.wrong.astype(float)
         self.names = list(groups)
         self.observed = np.array([wrong[rows].mean() for rows in groups.values()])
-        membership = np.zeros((len(groups), len(wrong)), bool)
-        residual = np.zeros(len(wrong))
-        for member, rows in zip(membership, groups.values(), strict=True):
-            member[rows] = True
+        group, residual = np.full(len(wrong), -1), np.zeros(len(wrong))
+        for number, rows in enumerate(groups.values()):
+            group[rows] = number
             residual[rows] = clusters.take(rows).centred(wrong[rows])
-        labelled, sizes = membership.any(0), membership.sum(1)
+        labelled = group >= 0
+        sizes = np.bincount(group[labelled], minlength=len(groups))
 
         self.mean = np.zeros(len(groups))
         covariance = np.zeros((len(groups), len(groups)))
@@ -37,25 +38,29 @@ class FairMethod:
             (clusters.label & labelled, 1),
             (~clusters.label & labelled, 2),
         ):
-            touches = np.array([clusters.by_family(member & side) for member in membership])
+            # For each group and family, the pairs that touch both.
+            own, across = np.flatnonzero(side), clusters.across[side[clusters.across]]
+            places = group[np.r_[own, across]], np.r_[clusters.first[own], clusters.second[across]]
+            touches = csr_array((np.ones(len(places[0])), places), (len(groups), clusters.size))
             count, total = touches.sum(0), clusters.by_family(residual * side)
             damping = 1 / (count + _SMALL_FAMILY)
             # Centring on a group's own mean hides part of each family's effect.
-            share = touches / np.maximum(touches.sum(1, keepdims=True), 1)
-            hidden = touches * (
-                families_a_pair * share * 2 - (share**2).sum(1, keepdims=True) * families_a_pair**2
-            )
-            seen = np.maximum(1 - hidden.sum(0) / np.maximum(count, 1), 0)
+            share = diags_array(1 / np.maximum(touches.sum(1), 1)) @ touches
+            hidden = 2 * families_a_pair * (touches * share).sum(0)
+            hidden -= families_a_pair**2 * (share**2).sum(1) @ touches
+            seen = np.maximum(1 - hidden / np.maximum(count, 1), 0)
             products = (total**2 - clusters.by_family(residual**2 * side)) * damping**2
             spread = max(products.sum(), 0) / max(
                 (count * (count - 1) * seen * damping**2).sum(), 1e-9
             )
             rate = wrong[side].mean() if side.any() else 0.0
             spread = min(spread, rate * (1 - rate) / families_a_pair)
-            pairs = (membership & side).sum(1)
-            loading = touches / sizes[:, None]
+            pairs = np.bincount(group[side], minlength=len(groups))
+            loading = diags_array(1 / sizes) @ touches
             pair_noise = rate * (1 - rate) - families_a_pair * spread
-            covariance += spread * loading @ loading.T + np.diag(pair_noise * pairs / sizes**2)
+            covariance += spread * (loading @ loading.T).toarray() + np.diag(
+                pair_noise * pairs / sizes**2
+            )
             self.mean += rate * pairs / sizes
             loadings.append(loading)
             effects.append(total * damping)
@@ -65,7 +70,7 @@ class FairMethod:
         shared = np.clip(
             effects[0] @ effects[1] / max(weights[0] @ weights[1], 1e-9), -bound, bound
         )
-        covariance += shared * (loadings[0] @ loadings[1].T + loadings[1] @ loadings[0].T)
+        covariance += shared * (loadings[0] @ loadings[1].T + loadings[1] @ loadings[0].T).toarray()
 
         self.degrees_of_freedom = effective(weights[0] ** 2) - len(groups)
         random = np.random.RandomState(0)

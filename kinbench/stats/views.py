@@ -94,6 +94,7 @@ def views_of(scores: pd.DataFrame, controlled_by: str = "permuted") -> Views:
             fold_thresholds=thresholds,
             controls=controls_of([(fold.validation, fold.test) for fold in folds]),
         )
+        del folds  # They are copies, which may be large.
     tested = scores[scores["view"].eq("published") & scores["role"].eq("test")]
     for name, retrieval in retrieval_of(tested).items():
         views[name].retrieval = retrieval
