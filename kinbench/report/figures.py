@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,9 @@ def figure(
     draw: Callable[[Axes], object], mark: str, *, height: float = 3.6, left: float = 0.14
 ) -> str:
     """A data URL. `mark`, such as 'synthetic', is drawn in so that it travels with the plot."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # Text stays text in the SVG, and the reader's fonts draw it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
         canvas = Figure(figsize=(5.2, height))
         axes = canvas.add_axes((left, 0.55 / height, 0.97 - left, 1 - 1.15 / height))
         draw(axes)
