@@ -9,12 +9,14 @@ from workloads import RFIW_PAIRS, pairs_over, scorer, seconds, stored
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_rfiw_with_iresnet100(benchmark, record, files, where):
-    """From JPEG files and an empty cache to scores."""
-    pairs, device = pairs_over(files, RFIW_PAIRS), Device.choose(where)
-    network, sample = paper_procedure.IResNet100().eval().to(where), 100 if where == "cpu" else 2000
+    """From JPEG files and an empty cache to scores. A CPU does a twentieth of the work."""
+    part = 20 if where == "cpu" else 1
+    files = files[: len(files) // part]
+    pairs, device = pairs_over(files, RFIW_PAIRS // part), Device.choose(where)
+    network, sample = paper_procedure.IResNet100().eval().to(where), 50 if where == "cpu" else 2000
     paper_procedure.evaluate(network, pairs[:25], where)
     per_pair = seconds(lambda: paper_procedure.evaluate(network, pairs[:sample], where)) / sample
-    ours = scorer("cosine", "random:iresnet100", stored(files[:256], device))
+    ours = scorer("cosine", "random:iresnet100", stored(files[: 256 // part], device))
     ours.encode(np.arange(device.encoding_batch(112)))
 
     def evaluate():
@@ -45,15 +47,16 @@ def beside_onnxruntime(benchmark, record, model, files):
                 seconds(lambda b=batches: [session.run(None, {name: x.numpy()}) for x in b])
             )
 
-    benchmark.pedantic(lambda: ours.encode(np.arange(len(files))), setup=time_onnxruntime, rounds=3)
+    benchmark.pedantic(lambda: ours.encode(np.arange(len(files))), setup=time_onnxruntime, rounds=2)
     record("onnxruntime at its best batch, faces a second", len(files) / min(theirs))
     record("kinbench, faces a second", len(files) / benchmark.stats["min"])
 
 
 def test_buffalo_s_beside_onnxruntime(benchmark, record, files, buffalo_s):
-    beside_onnxruntime(benchmark, record, buffalo_s / "w600k_mbf.onnx", files[:640])
+    beside_onnxruntime(benchmark, record, buffalo_s / "w600k_mbf.onnx", files[:256])
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_iresnet100_beside_onnxruntime(benchmark, record, files, tmp_path):
     network = paper_procedure.IResNet100().eval()
     torch.onnx.export(
@@ -61,10 +64,10 @@ def test_iresnet100_beside_onnxruntime(benchmark, record, files, tmp_path):
         (torch.zeros(1, 3, 112, 112),),
         tmp_path / "iresnet100.onnx",
         input_names=["faces"],
-        dynamic_axes={"faces": [0]},
+        dynamic_axes={"faces": {0: "batch"}},
         dynamo=False,
     )
-    beside_onnxruntime(benchmark, record, tmp_path / "iresnet100.onnx", files[:64])
+    beside_onnxruntime(benchmark, record, tmp_path / "iresnet100.onnx", files[:32])
 
 
 def test_ten_times_the_faces_and_pairs(benchmark, record, files):

@@ -65,13 +65,13 @@ def warmed_up(name, files, where, precision, steps, save_memory=False):
     ],
 )
 def test_step(benchmark, record, files, name, where, precision):
-    steps = 1 if where == "cpu" else 20
+    steps, rounds = (1, 1) if where == "cpu" else (20, 2)
     with warmed_up(name, files[:1000], where, None, steps) as (work, peak):
-        theirs = seconds(work, 2)
+        theirs = seconds(work, rounds)
         record("papers' procedure, seconds a step", theirs / steps)
         record("papers' procedure, peak GB", peak())
     with warmed_up(name, files[:1000], where, precision, steps) as (work, peak):
-        benchmark.pedantic(work, rounds=2)
+        benchmark.pedantic(work, rounds=rounds)
         record("kinbench, seconds a step", benchmark.stats["min"] / steps)
         record("kinbench, peak GB", peak())
     record("times faster", theirs / benchmark.stats["min"])

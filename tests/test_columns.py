@@ -34,6 +34,8 @@ def listed(header, row):
         ("", "1 {a} {b} {tag} {kin} 1.0"),
         ("", "TRAIN,{kin},{a},{b}"),
         ("Pairs for the paper", "{a}\t{b}\t{kin}"),
+        ("My pairs, second try", "{a},{b},{kin}"),
+        (",u,v,label", "{n},{a},{b},{kin}"),
         ("0,1,2", "{a},{b},{kin}"),
         ("parent_image,child_image,pair_type,kin", "{a},{b},{tag},{kin}"),
         ("child_image,parent_image,kinship,is_kin", "{b},{a},{tag},{kin}"),
@@ -144,3 +146,15 @@ def test_a_list_is_all_kin_where_it_shows_that_or_is_expected_to_be(read, capsys
 def test_scores_are_graded_against_real_labels_only(read, text, message):
     with pytest.raises(KinbenchError, match=message):
         read(text, scored=True)
+
+
+def test_no_row_is_taken_for_a_title(read):
+    assert len(read("F0001/MID1,F0001/MID2,1\n" + listed("", "{a},{b},{kin}"))) == 4
+    with pytest.raises(KinbenchError, match="line 4: unknown label 'label'"):
+        read(listed("", "{a},{b},{kin}") + "\nfirst,second,label" + "\nc.jpg,d.jpg,1" * 9)
+
+
+@pytest.mark.parametrize("text", ["", "\n", ",,\n,,\n"])
+def test_an_empty_file_is_called_so(read, text):
+    with pytest.raises(KinbenchError, match="is empty"):
+        read(text)

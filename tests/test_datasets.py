@@ -158,6 +158,7 @@ def test_official_lists_run_with_their_flaws_and_others_do_not(root, monkeypatch
     monkeypatch.setattr(FIW, "spec", Spec.model_validate(spec))
     edit(root / "sample0/test.txt", "\n", "\r\n")
     assert Dataset.open("fiw", root).official
+    assert not Dataset.from_lists("fiw", root, {"relation": ""}).official
     assert kinbench.audit(protocol="fiw", data=root).lists["test"].contradictory_lines == [1, 65]
 
 

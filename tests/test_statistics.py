@@ -415,7 +415,7 @@ def test_a_result_with_the_most_groups_opens_again(tmp_path):
     assert kinbench.Result.read(tmp_path).views == result.views
     for view in VIEWS:
         for group in result.views[view].by_group.values():
-            group.by_relation = dict.fromkeys(groups, group.by_relation["fs"])
+            group.by_relation = dict.fromkeys(groups, result.views[view].by_relation["fs"])
     (tmp_path / "result.json").write_text(result.stored_json(), encoding="utf-8")
     assert (
         len(kinbench.Result.read(tmp_path).views.published.by_group[groups[0]].by_relation) == 100

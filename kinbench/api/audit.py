@@ -100,7 +100,7 @@ def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]]
         with ThreadPoolExecutor() as pool:
             colours = pool.map(lambda file: mean_colour(read_image(file)), files)
             return dict(zip(names, colours, strict=True))
-    except UnreadableImage:
+    except UnreadableImage, KinbenchError:
         return None
 
 

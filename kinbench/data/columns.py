@@ -50,10 +50,10 @@ class Columns:
     def __init__(self, source: object, rows: pd.DataFrame, given: Mapping[str, str]) -> None:
         """`given` are the user's choices: for a role, a column's name or number, or "" for none."""
         self.source = source
-        header = _header_line(rows, given) if len(rows) else None
+        header, start = _find_start(rows, given)
         self.has_header = header is not None and not rows.loc[header].str.fullmatch(r"\d*").all()
         if header is None:
-            self.table = rows[~rows[0].str.startswith("#")].loc[_first_data_line(rows) :]
+            self.table = rows[~rows[0].str.startswith("#")].loc[start:]
         else:
             self.table = under_header(source, rows, header)
         if self.table.empty:
@@ -184,17 +184,22 @@ def _is_triple_tag(cell: str) -> bool:
     return cell.lower() in ("fms", "fmd")
 
 
-def _header_line(rows: pd.DataFrame, given: Mapping[str, str]) -> int | None:
-    """The first full line that names both faces, or else a full line just above the data."""
-    head, start = rows.head(HEAD_LINES), _first_data_line(rows)
-    full = head[_filled(head) >= max(_filled(head).median() - 1, 2)]
-    for line, row in full.iterrows():
-        if any(_is_image(cell) or _is_number(cell) for cell in row):
-            continue
-        if all(_names_side(row, side, given.get(side, side)) for side in FACES):
-            return line
-    above = full.loc[: start - 1]
-    return above.index[-1] if len(above) and not above.iloc[-1, 0].startswith("# ") else None
+def _find_start(rows: pd.DataFrame, given: Mapping[str, str]) -> tuple[int | None, int]:
+    """The header's line, if there is one, and else the first line of the data."""
+    head = rows.head(HEAD_LINES)
+    # A header may leave the index's column unnamed.
+    width = head.ne("").sum(axis=1) + (head[0] == "")
+    full, comment = width >= width.median(), head[0].str.startswith("#")
+    data = ~comment & (head.map(_is_image).any(axis=1) | (head.map(_is_path).sum(axis=1) > 1))
+    for line, row in head[~data.cummax() & (width >= width.median() - 1)].iterrows():
+        named = all(_names_side(row, side, given.get(side, side)) for side in FACES)
+        if named and not any(map(_is_number, row)):
+            return line, line + 1
+    if not data.any():
+        data = ~comment & full & head.map(_is_value).any(axis=1)
+    start = data.idxmax()
+    above = head.index[full & ~comment & (head.index < start)]
+    return (above[-1] if len(above) else None), start
 
 
 def _names_side(row: pd.Series, side: str, chosen: str) -> bool:
@@ -202,20 +207,5 @@ def _names_side(row: pd.Series, side: str, chosen: str) -> bool:
     return any(re.fullmatch(pattern, column_name(cell)) for cell in row if cell)
 
 
-def _first_data_line(rows: pd.DataFrame) -> int:
-    """The first line with an image in it, or else the first full line with another value."""
-    head = rows.head(HEAD_LINES)
-    head = head[~head[0].str.startswith("#")]
-    full = head[_filled(head) >= _filled(head).median()]
-    for lines, test in ((head, _is_image), (full, _is_value)):
-        if (found := lines.map(test).any(axis=1)).any():
-            return found.idxmax()
-    return rows.index[0]
-
-
 def _is_value(cell: str) -> bool:
     return _is_number(cell) or _is_path(cell) or cell.lower() in ("true", "false", "yes", "no")
-
-
-def _filled(rows: pd.DataFrame) -> pd.Series:
-    return rows.ne("").sum(axis=1)

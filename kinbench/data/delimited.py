@@ -54,7 +54,9 @@ def read_rows(path: Path) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         raise _unparsable(path, str(error)) from error
     rows.index += 1
-    return _without_blanks(rows if len(rows) > lines else _past_line_breaks(path, rows, delimiter))
+    return _without_blanks(
+        path, rows if len(rows) > lines else _past_line_breaks(path, rows, delimiter)
+    )
 
 
 def rows_of(frame: pd.DataFrame) -> pd.DataFrame:
@@ -68,13 +70,13 @@ def rows_of(frame: pd.DataFrame) -> pd.DataFrame:
         for name, column in frame.items()
     ]
     rows = pd.DataFrame(dict(enumerate(columns)))
-    return _without_blanks(_stripped(rows).set_axis(rows.index + 1))
+    return _without_blanks("The table", _stripped(rows).set_axis(rows.index + 1))
 
 
 def _layout(path: Path, head: list[str], lines: int) -> tuple[str, int]:
     """The delimiter and the number of columns."""
     if not any(line.strip() for line in head):
-        raise KinbenchError(f"{path} lists no pairs: it is empty.")
+        raise KinbenchError(f"{path} is empty, or starts with {HEAD_LINES} blank lines.")
     headings = takewhile(lambda line: not re.search(r"\b\d+\b|\.[a-z]{3}\b", line), head)
     if lines - len(list(headings)) > MAX_ROWS:
         raise KinbenchError(f"{path} has more rows than the limit of {MAX_ROWS:,}.")
@@ -95,8 +97,9 @@ def _stripped(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.apply(lambda column: column.str.strip())
 
 
-def _without_blanks(rows: pd.DataFrame) -> pd.DataFrame:
-    filled = rows.ne("")
+def _without_blanks(source: object, rows: pd.DataFrame) -> pd.DataFrame:
+    if not (filled := rows.ne("")).any(axis=None):
+        raise KinbenchError(f"{source} is empty.")
     rows = rows.loc[:, filled.any()[::-1].cummax()[::-1]]
     return rows if (kept := filled.any(axis=1)).all() else rows[kept]
 

@@ -71,7 +71,7 @@ class Dataset:
         if missing := protocol.missing(root):
             raise _no_data(name, root, [*missing, *filter(None, [protocol.spec.advice])])
         splits = protocol.splits(root)
-        return cls(name, protocol, root, splits, protocol.is_official(root))
+        return cls(name, protocol, root, splits, protocol.is_official(root) and not columns)
 
     @classmethod
     def open(
