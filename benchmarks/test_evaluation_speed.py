@@ -17,7 +17,7 @@ def test_rfiw_with_iresnet100(benchmark, record, files, where):
     paper_procedure.evaluate(network, pairs[:25], where)
     per_pair = seconds(lambda: paper_procedure.evaluate(network, pairs[:sample], where)) / sample
     ours = scorer("cosine", "random:iresnet100", stored(files[: 256 // part], device))
-    ours.encode(np.arange(device.encoding_batch(112)))
+    ours.encode(np.arange(min(ours.batch, len(ours.faces.store))))
 
     def evaluate():
         ours.faces = stored(files, device)
@@ -67,7 +67,7 @@ def test_iresnet100_beside_onnxruntime(benchmark, record, files, tmp_path):
         dynamic_axes={"faces": {0: "batch"}},
         dynamo=False,
     )
-    beside_onnxruntime(benchmark, record, tmp_path / "iresnet100.onnx", files[:32])
+    beside_onnxruntime(benchmark, record, tmp_path / "iresnet100.onnx", files[:64])
 
 
 def test_ten_times_the_faces_and_pairs(benchmark, record, files):

@@ -41,11 +41,13 @@ class Device:
             return tensor.pin_memory().to(self.where, non_blocking=True)
         return tensor.to(self.where)
 
-    def encoding_batch(self, face_size: int) -> int:
+    def encoding_batch(self, face_size: int, weights: int) -> int:
         if self.where.type != "cpu":
             return 256
         # Two faces a thread keep the maps in the cache, and small enough for malloc to reuse.
-        return max(2, min(2 * torch.get_num_threads(), 32) * 112**2 // face_size**2)
+        cached = min(2 * torch.get_num_threads(), 32) * 112**2 // face_size**2
+        # Every batch packs the weights anew, which a large network repays only on more faces.
+        return max(2, cached, min(weights // 3_000_000, 16))
 
     def prepare(self) -> None:
         if self.where.type == "cuda":

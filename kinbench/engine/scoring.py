@@ -44,7 +44,10 @@ class Scorer:
 
     def __post_init__(self) -> None:
         size = getattr(self.method.backbone, "input_size", self.faces.store.size)
-        self._chunk = self.faces.device.encoding_batch(size)
+        weights = sum(
+            each.numel() for layer in trunk_layers(self.method) for each in layer.parameters()
+        )
+        self._chunk = self.faces.device.encoding_batch(size, weights)
         self.freeze_stem(0)
 
     def freeze_stem(self, layers: int) -> None:
