@@ -45,7 +45,8 @@ class Study:
         self.names = pd.Index(self.training.names + distinct(split.select))
         store = dataset.faces(list(self.names), align="auto", detector=detector_beside(backbone))
         self.faces = DeviceFaces(store, Device.choose())
-        draws = (controlled_pairs(split.select, seed) for seed in range(NON_KIN_DRAWS))
+        orders = (split.select.sample(frac=1, random_state=seed) for seed in range(NON_KIN_DRAWS))
+        draws = map(controlled_pairs, orders)
         self.pairs = pd.concat(draws, ignore_index=True)
 
     def method(self, **settings):

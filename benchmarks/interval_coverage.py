@@ -2,12 +2,14 @@
 
     python benchmarks/interval_coverage.py [REPEATS]
 
-Family sizes are those of KinRace's test list in KINBENCH_DATA.
+Family sizes are those of the controlled views of kinrace and kinrace-cv in KINBENCH_DATA.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from kinbench.data.controlled import controlled_pairs
 from kinbench.runs.dataset import Dataset
@@ -15,10 +17,10 @@ from kinbench.stats.cells import cell_of
 from simulation import TRUTH, simulate, sizes_with, verdict_in
 
 
-def coverage(effective, pool, repeats, random):
+def coverage(make_sizes, repeats, random):
     held = {name: [] for name in (*TRUTH, "pair bootstrap")}
     for _ in range(repeats):
-        outcomes = simulate([sizes_with(effective, pool, random)], random)[0]
+        outcomes = simulate([make_sizes()], random)[0]
         cell = cell_of(outcomes)
         for name, truth in TRUTH.items():
             if (estimate := getattr(cell, name)).low is not None:
@@ -38,28 +40,40 @@ def alarms(make_sizes, repeats, random, **options):
     return round(100 * float(np.mean(raised)), 1)
 
 
+def family_sizes(protocol):
+    """For each group, its families' numbers of kin pairs in the controlled view."""
+    splits = Dataset.from_lists(protocol, None).splits
+    pairs = pd.concat(controlled_pairs(split.test) for split in splits)
+    counts = pairs[pairs["label"]].groupby(["group", "first_family"]).size()
+    return [sizes.to_numpy() for _, sizes in counts.groupby("group")]
+
+
 def main(repeats="2000"):
     repeats, random = int(repeats), np.random.RandomState(0)
-    pairs = controlled_pairs(Dataset.from_lists("kinrace", None).splits[0].test, 1)
-    counts = pairs[pairs["label"]].groupby(["group", "first_family"]).size()
-    real, pool = [sizes.to_numpy() for _, sizes in counts.groupby("group")], counts.to_numpy()
+    real = family_sizes("kinrace")
+    pool = np.concatenate(real)
+    folded = family_sizes("kinrace-cv")
     for effective in (5, 10, 30, 60):
-        print(
-            f"{effective} effective families:",
-            coverage(effective, pool, repeats, random),
-            flush=True,
-        )
+        sizes = partial(sizes_with, effective, pool, random)
+        print(f"{effective} effective families:", coverage(sizes, repeats, random), flush=True)
+    for name, sizes in {"African": folded[0], "all": np.concatenate(folded)}.items():
+        print(f"kinrace-cv, {name}:", coverage(sizes.copy, repeats, random), flush=True)
     designs = {
-        "the real groups": lambda: real,
+        "kinrace": lambda: real,
+        "kinrace-cv": lambda: folded,
         "four groups of 10": lambda: [sizes_with(10, pool, random) for _ in range(4)],
         "two groups of 10 and 60": lambda: [sizes_with(count, pool, random) for count in (10, 60)],
         "two groups of 30": lambda: [sizes_with(30, pool, random) for _ in range(2)],
+        "four groups of 30": lambda: [sizes_with(30, pool, random) for _ in range(4)],
     }
     for name, sizes in designs.items():
         groups = len(sizes())
         found = {
             "false alarms": alarms(sizes, repeats // 2, random),
             "with non-kin across groups": alarms(sizes, repeats // 2, random, mixed=True),
+            "a 20-point FMR gap found": alarms(
+                sizes, repeats // 8, random, non_kin_shifts=[0.536] + [0] * (groups - 1)
+            ),
             "a 20-point FNMR gap found": alarms(
                 sizes, repeats // 8, random, shifts=[-0.52] + [0] * (groups - 1)
             ),

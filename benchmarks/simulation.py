@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from kinbench.data.controlled import _donors
+from kinbench.data.non_kin import _donors
 from kinbench.stats.cells import Outcomes, cell_of
 from kinbench.stats.clusters import Clusters
-from kinbench.stats.fairness import verdict_of
+from kinbench.stats.fairness import judgement_of
 
 # Kin scores are SHIFT + a[f] + noise; non-kin scores are b[f] + b[h] + noise. Both have variance 1.
 SHIFT, THRESHOLD = 1.1, 0.6
@@ -23,7 +23,7 @@ TRUTH = {
 }
 
 
-def simulate(sizes_by_group, random, *, shifts=None, mixed=False):
+def simulate(sizes_by_group, random, *, shifts=None, non_kin_shifts=None, mixed=False):
     """Outcomes, and each group's rows. Non-kin pairs stay within a group unless `mixed`."""
     sizes = np.concatenate(sizes_by_group)
     family = np.repeat(np.arange(len(sizes)), sizes)
@@ -36,6 +36,7 @@ def simulate(sizes_by_group, random, *, shifts=None, mixed=False):
     kin = np.sqrt(KIN_VARIANCE) * a[family] + np.sqrt(1 - KIN_VARIANCE) * random.randn(len(family))
     kin += SHIFT + (0 if shifts is None else np.array(shifts)[group])
     non_kin = b[family] + b[other] + np.sqrt(1 - 2 * NON_KIN_VARIANCE) * random.randn(len(family))
+    non_kin += 0 if non_kin_shifts is None else np.array(non_kin_shifts)[group]
     score, label = np.concatenate([kin, non_kin]), np.repeat([True, False], len(family))
     clusters = Clusters(label, np.tile(family, 2), np.concatenate([family, other]))
     groups = {str(each): np.flatnonzero(np.tile(group, 2) == each) for each in np.unique(group)}
@@ -50,4 +51,5 @@ def sizes_with(effective, pool, random):
 
 def verdict_in(outcomes, groups):
     decisions = replace(outcomes, score=None)
-    return verdict_of({name: cell_of(decisions.take(rows)) for name, rows in groups.items()})
+    cells = {name: cell_of(decisions.take(rows)) for name, rows in groups.items()}
+    return judgement_of(cells)["verdict"]

@@ -10,8 +10,8 @@ from .api.run import RunsFailed as RunsFailed, run as run
 from .api.score import score as score
 from .backbones.backbone import Backbone as Backbone, Features as Features
 from .backbones.loading import load_backbone as load_backbone
-from .data.controlled import with_non_kin as with_non_kin
 from .data.delimited import read_table as read_table
+from .data.non_kin import with_non_kin as with_non_kin
 from .data.pairs import pair_table as pair_table
 from .data.protocol_file import Spec as Spec
 from .data.readers import read_pairs as read_pairs

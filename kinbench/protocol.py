@@ -8,7 +8,7 @@ from typing import ClassVar
 import pandas as pd
 
 from kinbench.backbones.packs import DEFAULT_PACK
-from kinbench.data.controlled import with_non_kin
+from kinbench.data.non_kin import with_non_kin
 from kinbench.data.pairs import deal_families
 from kinbench.data.protocol_file import PAIR_ROLES, Spec
 from kinbench.data.root import DataRoot
@@ -71,6 +71,10 @@ class Protocol:
         }
         return bool(read) and read == released
 
+    def notes(self, data: DataRoot) -> list[str]:
+        """Sentences that go wherever the figures from these lists appear."""
+        return self.spec.notes
+
     def missing(self, data: DataRoot) -> list[str]:
         """The absent lists that `splits` needs and, if there are any, the absent folders too."""
         lists = [
@@ -110,17 +114,14 @@ class Protocol:
         if not pairs["label"].all():
             return pairs
         say(f"{pairs['file'].iloc[0]} lists only kin pairs, so non-kin pairs are drawn for it.")
-        return with_non_kin(pairs, seed=self.spec.version)
+        return with_non_kin(pairs)
 
     def _folded(self, pairs: pd.DataFrame) -> list[pd.DataFrame]:
         if "fold" in pairs:
             return [self._two_sided(fold) for _, fold in pairs.groupby("fold")]
         if not pairs["label"].all():
             say("The list has no 'fold' column, so its non-kin pairs are drawn anew in each fold.")
-        return [
-            with_non_kin(fold, seed=self.spec.version)
-            for fold in family_folds(pairs[pairs["label"]])
-        ]
+        return [with_non_kin(fold) for fold in family_folds(pairs[pairs["label"]])]
 
 
 def family_folds(kin: pd.DataFrame, folds: int = FOLDS) -> list[pd.DataFrame]:

@@ -82,6 +82,10 @@ class Fairness(Record):
     garbe: Estimate
     # Among the groups with enough families. Version 1 judged the std, and had the last value.
     verdict: Literal["gap", "small", "undecided", "no detectable gap"] | None = None
+    # The larger of the FMR and FNMR gaps among those groups. A fairer method has a smaller one.
+    gap: Estimate | None = None
+    # The verdict, with the groups and rates behind it, in one sentence.
+    explanation: str | None = None
     verdict_floor: NoiseFloor
 
 
@@ -235,6 +239,10 @@ class Result(Record):
     # The protocol that trained the model, where it is not the one that tested it.
     trained_on: str | None = None
     about: About | None = None
+    # What the protocol has to say of these figures, such as that races are model-labelled.
+    notes: list[str] = []
+    # The columns whose values are the groups in `views`, if --by chose any.
+    grouped_by: list[str] = []
     views: Views
     angles: dict[str, Angles] = {}
     angle_std: AngleStd = Field(default_factory=AngleStd)
@@ -249,6 +257,11 @@ class Result(Record):
     def standing(self) -> str:
         """The mark that goes wherever these figures appear."""
         return standing(self.synthetic, self.official_lists)
+
+    @property
+    def may_vary_by_seed(self) -> bool:
+        """An untrained method on given weights has nothing to draw."""
+        return bool(self.training or not self.provenance.weights_sha256)
 
     @classmethod
     def read(cls, path: str | Path) -> Self:

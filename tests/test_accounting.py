@@ -76,7 +76,7 @@ def test_in_every_protocol(tmp_path_factory, protocol, seed):
         lines = file.read_text().splitlines()
         file.write_text("\n".join(line for line in lines if random.rand() < 0.6))
     dataset, listed = Dataset.from_lists(protocol, root), None
-    if "test" in dataset.root.lists:
+    if "test" in dataset.root.lists and len(dataset.splits) == 1:
         listed = kinbench.read_pairs(dataset.root.lists["test"].path).query("label")
     assert_accounted_for(dataset, listed)
 

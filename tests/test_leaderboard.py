@@ -16,8 +16,8 @@ from kinbench import KinbenchError
 from kinbench.api.leaderboard import FORMATS, tables_in
 from kinbench.files import digest_of, file_digest
 from kinbench.leaderboard.entry import Entry
-from kinbench.leaderboard.ranking import holm
 from kinbench.runs.folder import write_table
+from kinbench.stats.uncertainty import holm
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "a|b", "[red]", "50%_x", r"\input{x} $y$ *z* é"]
 COMMITTED = Path(__file__).parents[1] / "leaderboard"
@@ -48,8 +48,8 @@ def test_the_committed_tables_follow_from_the_entries():
 
 
 def test_holms_correction_on_paper():
-    assert holm([0.04, 0.01, 0.03]) == [False, True, False]
-    assert holm([0.04, 0.01, 0.02]) == [True, True, True]
+    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+    assert holm([0.04, 0.01, 0.6]) == pytest.approx([0.08, 0.03, 0.6])
 
 
 def test_seeds_pool_and_other_conditions_rank_apart(demo_runs, tmp_path):

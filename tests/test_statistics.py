@@ -159,7 +159,7 @@ def test_the_verdict_judges_each_kind_of_error(families, shift, verdict):
     result = kinbench.score(*shifted)
     assert result.views.published.fairness.verdict == verdict
     fmr = result.views.controlled.by_group["x"].fmr.value
-    assert f"{100 * fmr:.1f} (x)" in " ".join(result_table(result).notes)
+    assert f"{100 * fmr:.1f}% (x)" in " ".join(result_table(result).notes)
 
 
 def test_the_same_group_rule_wins_as_published_and_gets_half_when_controlled(lists):

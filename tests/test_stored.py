@@ -58,7 +58,8 @@ def test_a_result_and_its_scores_open_whole(sample):
 @each_sample
 def test_a_checkpoint_gives_its_scores_again(sample, tmp_path):
     again = run_on_made_up_faces(tmp_path, from_run=sample / "run")
-    scores = (kinbench.read_scores(each)["score"] for each in (again, sample / "run"))
+    tables = (kinbench.read_scores(each) for each in (again, sample / "run"))
+    scores = (table.query("view == 'published'")["score"] for table in tables)
     np.testing.assert_allclose(*scores, atol=0.01)
 
 

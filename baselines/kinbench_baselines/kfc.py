@@ -134,7 +134,7 @@ class Debias(KFC):
 
 
 class Adversarial(KFC):
-    """KFC's fairest model: attention, gradient reversal and the debias term."""
+    """KFC's model of lowest per-race std: attention, gradient reversal and the debias term."""
 
     Config = _variant("reversed", debias=True)
     quick = _GENTLE_REVERSAL

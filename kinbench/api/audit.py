@@ -19,7 +19,11 @@ from kinbench.protocol import Protocol
 from kinbench.result import Control, standing
 from kinbench.runs.dataset import KEPT_APART, Choices, Dataset, data_root
 from kinbench.stats.audit import Audit, audit_list, overlap_of
+from kinbench.stats.context import CONTEXT, border_distances, border_features
 from kinbench.stats.controls import colour_distances, controls_of, controls_on_one_list
+from kinbench.stats.grouping import By, regrouped
+
+_BORDER_SIZE = (112, 112)
 
 
 def audit(
@@ -29,10 +33,12 @@ def audit(
     data: str | Path | None = None,
     relations: Sequence[str] = (),
     columns: Choices = None,
+    by: By = (),
 ) -> Audit:
     """Find shortcuts, leaks and thin groups in pair lists, or in a protocol's lists.
 
-    Among several lists, the controls are tested on the last.
+    Among several lists, the controls are tested on the last. `by` names columns whose values are
+    to be the groups that are counted.
     """
     given = [lists] if isinstance(lists, str | Path | pd.DataFrame) else lists
     files = {
@@ -44,7 +50,7 @@ def audit(
     if protocol:
         dataset = Dataset.from_lists(str(protocol), data, columns)
         subject, mark = dataset.name, standing(dataset.protocol.synthetic, dataset.official)
-        root, version = dataset.root, dataset.protocol.spec.version
+        root = dataset.root
         splits = [split.tables() for split in dataset.splits]
         tables = (
             splits[0]
@@ -54,7 +60,7 @@ def audit(
         overlaps = [overlap_of(split, roles) for split in splits for roles in KEPT_APART]
     else:
         last = [*files][-1]
-        subject, mark, root, version = Path(last).name, None, data_root(Protocol(), data), 1
+        subject, mark, root = Path(last).name, None, data_root(Protocol(), data)
         tables = {
             name: read_pairs(each, relations=relations, columns=columns)
             for name, each in files.items()
@@ -63,14 +69,14 @@ def audit(
         overlaps = [overlap_of(tables, names) for names in combinations(tables, 2)]
 
     scored = [each[role] for each in splits for role in ("validation", "test") if role in each]
-    colours = _colours(root, scored)
-    if not protocol and colours is None:
+    seen = _features(root, scored)
+    if not protocol and seen is None:
         tables = {name: Numbered.of(table).pairs for name, table in tables.items()}
         splits, scored = [{"test": tables[last]}], []
 
     def controls(controlled: bool) -> dict[str, Control]:
         def view(pairs: pd.DataFrame) -> pd.DataFrame:
-            return _with_colour(controlled_pairs(pairs, version) if controlled else pairs, colours)
+            return _with_distances(controlled_pairs(pairs) if controlled else pairs, seen)
 
         if not protocol:
             return controls_on_one_list(view(splits[0]["test"]))
@@ -79,17 +85,32 @@ def audit(
             [(fit, test) for fit, test in folds if fit["label"].nunique() == 2 and len(test)]
         )
 
+    # Only the tested list need have the columns of `by`.
+    tested = "test" if protocol else last
+    groups = {tested: regrouped(tables[tested], by)["group"]}
     return Audit(
         subject=subject,
         standing=mark,
+        notes=dataset.protocol.notes(root) if protocol else [],
         controls=controls(controlled=False),
         controlled_controls=controls(controlled=True),
-        lists={name: audit_list(table) for name, table in tables.items() if len(table)},
+        lists={
+            name: audit_list(table, groups.get(name, table["group"]))
+            for name, table in tables.items()
+            if len(table)
+        },
         overlaps=[each for each in overlaps if each.families or each.faces],
     )
 
 
-def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]] | None:
+def _features(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, np.ndarray] | None:
+    """Each image's mean colour, and then the features of its border, if all are at hand."""
+
+    def of(file: str) -> np.ndarray:
+        image = read_image(file)
+        [border] = border_features(np.asarray(image.resize(_BORDER_SIZE))[None])
+        return np.concatenate([mean_colour(image), border], dtype=np.float32)
+
     if not all(root.locate_image(name) for table in tables for name in table["first"][:1]):
         return None
     names = list({name for table in tables for name in distinct(table)})
@@ -98,15 +119,18 @@ def _colours(root: DataRoot, tables: list[pd.DataFrame]) -> dict[str, list[int]]
         return None
     try:
         with ThreadPoolExecutor() as pool:
-            colours = pool.map(lambda file: mean_colour(read_image(file)), files)
-            return dict(zip(names, colours, strict=True))
+            return dict(zip(names, pool.map(of, files), strict=True))
     except UnreadableImage, KinbenchError:
         return None
 
 
-def _with_colour(pairs: pd.DataFrame, colours: dict[str, list[int]] | None) -> pd.DataFrame:
-    if colours is None or pairs.empty:
+def _with_distances(pairs: pd.DataFrame, features: dict[str, np.ndarray] | None) -> pd.DataFrame:
+    if features is None or pairs.empty:
         return pairs
     first, second, names = side_codes(pairs)
-    by_face = np.array([colours[name] for name in names], dtype=np.float32)
-    return pairs.assign(colour_distance=colour_distances(by_face, first, second))
+    colours, borders = np.hsplit(np.array([features[name] for name in names]), [3])
+    context = enumerate(border_distances(borders, first, second).T)
+    return pairs.assign(
+        colour_distance=colour_distances(colours, first, second),
+        **{f"{CONTEXT}{number}": distances for number, distances in context},
+    )

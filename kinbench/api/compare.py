@@ -1,22 +1,125 @@
 """`kinbench compare`"""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from kinbench.result import Result
-from kinbench.runs.folder import read_result, read_scores
-from kinbench.stats.comparison import Comparison, differences
+import pandas as pd
+
+from kinbench.data.pairs import COMPANIONS
+from kinbench.errors import KinbenchError
+from kinbench.report.summary import floor_note, seeds_note
+from kinbench.result import VIEWS, Result
+from kinbench.runs.command import setting_words
+from kinbench.runs.folder import UNNAMED, read_result, read_scores
+from kinbench.runs.provenance import spec_of
+from kinbench.stats.comparison import Compared, Comparison, Figures, TwoMethods, differences
+from kinbench.stats.grouping import By, names_in, regrouped
+from kinbench.stats.seeds import pooled_view
+from kinbench.stats.views import decided_pairs, describe
+
+type Run = Result | str | Path
+_PAIR = ["fold", "first", COMPANIONS, "second", "label"]
 
 
-def compare(first: Result | str | Path, second: Result | str | Path) -> Comparison:
-    """Paired differences between two runs on the same test pairs."""
-    results = read_result(first), read_result(second)
-    names = [result.method for result in results]
-    if names[0] == names[1]:
-        names = [
-            f"{name} ({place})" for name, place in zip(names, ("first", "second"), strict=True)
-        ]
-    views = differences([read_scores(result) for result in results], names)
-    marks = dict.fromkeys(result.standing for result in results)
+def compare(
+    first: Run | Sequence[Run], second: Run | None = None, *more: Run, by: By = ()
+) -> Comparison:
+    """Paired differences between every two methods, in accuracy and in the gaps between groups.
+
+    The runs may be given one by one or as a list, and must have the same test pairs. Seeds of one
+    method are pooled. `by` names columns whose values are to be the groups.
+    """
+    given = [first] if isinstance(first, Result | str | Path) else list(first)
+    results = [read_result(run) for run in (*given, *filter(None, [second]), *more)]
+    if len(results) < 2:
+        raise KinbenchError("Name two runs or more.")
+    methods, by = _named(_as_methods(results)), names_in(by) or results[0].grouped_by
+    summaries = [Compared(name=name, seeds=len(runs), views={}) for name, runs in methods.items()]
+    pairs: dict[tuple[str, str], TwoMethods] = {}
+    notes = [note for result in results for note in result.notes]
+    for view, decided in _decided(methods, by, notes).items():
+        for summary, runs in zip(summaries, methods.values(), strict=True):
+            seeds = zip(runs, decided[summary.name], strict=True)
+            pooled = pooled_view(
+                [run.views[view].model_copy(update=describe(each)) for run, each in seeds]
+            )
+            summary.views[view] = Figures(
+                accuracy=pooled.accuracy,
+                fairness_gap=pooled.fairness.gap,
+                verdict=pooled.fairness.verdict,
+                explanation=pooled.fairness.explanation,
+            )
+        for (one, other), found in differences(decided).items():
+            pairs.setdefault((one, other), TwoMethods(first=one, second=other, views={}))
+            pairs[one, other].views[view] = found
+    notes += [floor_note(results[0].views.controlled), seeds_note(methods)]
     return Comparison(
-        first=names[0], second=names[1], standing=" against ".join(marks), views=views
+        **dict(next(iter(pairs.values()))),
+        standing=" against ".join(dict.fromkeys(result.standing for result in results)),
+        methods=summaries,
+        pairs=list(pairs.values()),
+        notes=list(dict.fromkeys(filter(None, notes))),
     )
+
+
+def _as_methods(results: list[Result]) -> list[list[Result]]:
+    """Each method's runs. If all are of one method, they are compared with one another."""
+    methods: dict[object, dict[object, Result]] = {}
+    for result in results:
+        key = result.provenance.key
+        if result.protocol_version is None:
+            # Scores from elsewhere are seeds of one method if the user gave them one name.
+            method, seed = key if result.method == UNNAMED else result.method, key
+        else:
+            spec = spec_of(result)
+            method, seed = f"{spec.name} {spec.conditions} {spec.variant}", str(spec.seed)
+        if methods.setdefault(method, {}).setdefault(seed, result).provenance.key != key:
+            methods[key, result.method] = {seed: result}
+    if len(methods) == 1:
+        return [[result] for result in results]
+    return [list(seeds.values()) for seeds in methods.values()]
+
+
+def _named(methods: list[list[Result]]) -> dict[str, list[Result]]:
+    """Methods of one name are told apart by the first of these that differs for all of them."""
+    counts, named = Counter(runs[0].method for runs in methods), {}
+    for name, count in counts.items():
+        namesakes = [runs for runs in methods if runs[0].method == name]
+        options = (_distinctions(runs[0], place) for place, runs in enumerate(namesakes, 1))
+        marks = next(each for each in zip(*options, strict=True) if len(set(each)) == count)
+        for runs, mark in zip(namesakes, marks, strict=True):
+            named[f"{name} ({mark})" if count > 1 and mark else name] = runs
+    return dict(sorted(named.items(), key=lambda item: [*map(id, methods)].index(id(item[1]))))
+
+
+def _distinctions(run: Result, place: int) -> list[str | None]:
+    settings = " ".join(setting_words(run.provenance.settings))
+    folder = run.folder.name if run.folder else None
+    return [settings, run.backbone, run.budget, f"seed {run.seed}", folder, f"run {place}"]
+
+
+def _decided(
+    methods: dict[str, list[Result]], by: By, notes: list[str]
+) -> dict[str, dict[str, list[pd.DataFrame]]]:
+    """By view and method, each seed's decisions. The first run's pairs give the groups."""
+    listed: dict[str, pd.DataFrame] = {}
+    views: dict[str, dict[str, list[pd.DataFrame]]] = {view: {} for view in VIEWS}
+    for name, run in ((name, run) for name, runs in methods.items() for run in runs):
+        scores = read_scores(run) if listed else regrouped(read_scores(run), by)
+        for view in list(views):
+            own = decided_pairs(scores, view).sort_values(_PAIR, ignore_index=True)
+            pairs = listed.setdefault(view, own)
+            if len(own) and own[_PAIR].equals(pairs[_PAIR]):
+                decisions = pairs.assign(wrong=own["wrong"], margin=own["margin"])
+                views[view].setdefault(name, []).append(decisions)
+            elif view == "controlled":
+                notes.append("The runs do not share a controlled view, so it is not compared.")
+                del views[view]
+            else:
+                raise KinbenchError(
+                    f"{next(iter(methods))} and {name} were tested on different published pairs "
+                    f"({len(pairs):,} and {len(own):,}), so they cannot be paired. Evaluate both "
+                    "on one protocol, with --from if need be."
+                )
+    return views

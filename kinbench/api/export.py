@@ -6,7 +6,8 @@ from typing import Any
 
 from kinbench.errors import KinbenchError, unknown_name
 from kinbench.result import VIEWS, Result
-from kinbench.runs.folder import read_scores
+from kinbench.runs.folder import read_result, read_scores
+from kinbench.stats.grouping import regrouped
 from kinbench.stats.views import decided_pairs
 
 
@@ -21,7 +22,7 @@ def metric_frame(
 
     if view not in VIEWS:
         raise unknown_name("view", view, VIEWS)
-    decided = decided_pairs(read_scores(run), view)
+    decided = decided_pairs(regrouped(read_scores(run), read_result(run).grouped_by), view)
     decided = decided[decided["group"].ne("")]
     if decided.empty:
         raise KinbenchError("These pairs have no groups.")

@@ -1,14 +1,17 @@
 """`kinbench submit`, `verify` and `leaderboard`"""
 
 from functools import cache, lru_cache
+from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from kinbench import registry
+from kinbench.data.controlled import CONTROLLED_VERSION
 from kinbench.errors import KinbenchError, unknown_name
 from kinbench.files import write_text
+from kinbench.leaderboard.claims import check_claims, check_seed
 from kinbench.leaderboard.entry import Entry, entry_folders, write_entry
 from kinbench.leaderboard.ranking import Ranking, rankings_of
 from kinbench.leaderboard.tables import (
@@ -18,9 +21,10 @@ from kinbench.leaderboard.tables import (
     tables_from_papers,
 )
 from kinbench.leaderboard.verification import check_against, check_alone
+from kinbench.protocol import Protocol
 from kinbench.report.table import Table, as_csv, as_latex, as_markdown, as_text
 from kinbench.result import Result
-from kinbench.runs.dataset import Dataset
+from kinbench.runs.dataset import Dataset, load_protocol
 from kinbench.runs.folder import read_result, read_scores
 
 _WRITERS = {"table": as_text, "markdown": as_markdown, "latex": as_latex}
@@ -39,6 +43,9 @@ def submit(
 ) -> Path:
     """Write a run's entry into a leaderboard folder, and return the entry's folder."""
     result = read_result(run)
+    if result.grouped_by and result.folder:
+        # An entry has the protocol's own groups, as the stored result does.
+        result = read_result(result.folder)
     if result.protocol_version is None:
         raise KinbenchError(
             "Only `kinbench run` makes entries: scores from elsewhere follow no protocol."
@@ -68,23 +75,47 @@ def verify(
         parts = (dataset.evaluation_pairs(fold, trained) for fold in range(len(dataset.splits)))
         return pd.concat(parts, ignore_index=True)
 
-    verdicts = []
+    def recompute(entry: Entry) -> bool:
+        dataset, spec = lists_of(entry.result.protocol), entry.spec
+        versions = spec.protocol_version, spec.controlled_version
+        if not dataset or versions != (dataset.protocol.spec.version, CONTROLLED_VERSION):
+            return False
+        if dataset.lists_digest == spec.lists_digest:
+            trained = entry.result.training is not None and entry.result.trained_on is None
+            check_against(entry, dataset, pairs_of(spec.protocol_name, trained))
+            return True
+        blobs = (
+            {role: each.blob for role, each in lists.items()}
+            for lists in (entry.result.provenance.lists, dataset.root.lists)
+        )
+        if spec.official_lists and eq(*blobs):
+            raise KinbenchError("It claims official lists, and its pairs are not theirs.")
+        return False
+
+    verdicts, sound = [], list[Entry]()
     for folder in entry_folders(Path(leaderboard).expanduser()):
         try:
             entry = Entry.read(folder)
+            check_claims(entry, _protocol_of(entry.result, installed))
+            check_seed(entry, sound)
             check_alone(entry)
-            dataset, result = lists_of(entry.result.protocol), entry.result
-            at_hand = dataset and (dataset.lists_digest, dataset.protocol.spec.version) == (
-                result.provenance.lists_digest,
-                result.protocol_version,
-            )
-            if dataset and at_hand:
-                trained = result.training is not None and result.trained_on is None
-                check_against(entry, dataset, pairs_of(result.protocol, trained))
-            verdicts.append(Verdict(folder, None, bool(at_hand)))
+            verdicts.append(Verdict(folder, None, recompute(entry)))
+            sound.append(entry)
         except (KinbenchError, TypeError, ValueError) as error:
             verdicts.append(Verdict(folder, str(error)))
     return verdicts
+
+
+def _protocol_of(result: Result, installed: set[str]) -> Protocol | None:
+    """Another version of a plugin may have had other lists. kinbench's own have not changed."""
+    if result.protocol not in installed:
+        return None
+    try:
+        protocol = load_protocol(result.protocol)[1]
+    except KinbenchError:
+        return None
+    own = result.protocol in registry.built_in("protocol")
+    return protocol if own or protocol.spec.version == result.protocol_version else None
 
 
 def leaderboard(

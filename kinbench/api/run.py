@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from kinbench import registry
 from kinbench.engine import distributed
 from kinbench.engine.device import Device
@@ -18,6 +20,7 @@ from kinbench.runs.job import Job, split_selection
 from kinbench.runs.session import Session
 from kinbench.runs.source import SourceRun
 from kinbench.runs.spec import RunOptions
+from kinbench.stats.grouping import By, grouped_by, regrouped
 
 EXECUTORS = ("inline", "local", "slurm")
 
@@ -35,6 +38,7 @@ def run(
     method: str | Sequence[str] = (),
     *,
     seed: int | Sequence[int] = 0,
+    by: By = (),
     equalized_odds: bool = False,
     executor: str = "inline",
     slurm: Mapping[str, Any] | None = None,
@@ -43,7 +47,8 @@ def run(
     """Train and evaluate each method with each seed. With no method, run every baseline.
 
     `options` are those of `kinbench run --help`, with underscores for hyphens. `--set` is
-    `settings`, a dictionary, and `--from` is `from_run`.
+    `settings`, a dictionary, and `--from` is `from_run`. `by` and `equalized_odds` change the
+    results that are returned, and not those that are stored.
 
     A finished run is read back and an interrupted one resumes. If any method fails, the others
     still run, and RunsFailed is raised at the end.
@@ -66,6 +71,8 @@ def run(
     jobs = []
     if references := _loadable(named, chosen.settings, failures):
         session = Session(_with_device(chosen, executor))
+        # A misspelt column is refused before any training.
+        regrouped(pd.concat(split.test for split in session.dataset.splits), by)
         jobs = _jobs(session, references, seeds, failures if named else None)
     if executor == "inline" or not jobs:
         outcomes = [execute(job, job.folds) for job in jobs]
@@ -80,16 +87,22 @@ def run(
         if isinstance(outcome, list)
         for result in outcome
     }
-    results = list(by_folder.values())
-    if equalized_odds:
-        from kinbench.stats.mitigation import with_equalized_odds
-
-        results = [with_equalized_odds(result, read_scores(result)) for result in results]
+    results = [_analysed(result, by, equalized_odds) for result in by_folder.values()]
     if len(failures) == 1 and failures[0].mistake and not results:
         raise KinbenchError(failures[0].message)
     if failures:
         raise RunsFailed(results, failures)
     return results
+
+
+def _analysed(result: Result, by: By, equalized_odds: bool) -> Result:
+    if by or equalized_odds:
+        result, scores = grouped_by(result, read_scores(result), by)
+    if equalized_odds:
+        from kinbench.stats.mitigation import with_equalized_odds
+
+        result = with_equalized_odds(result, scores)
+    return result
 
 
 def _loadable(named: list[str], settings: Mapping[str, Any], failures: list[Failure]) -> list[str]:

@@ -18,7 +18,17 @@ from kinbench.errors import KinbenchError
 from kinbench.files import digest_of
 from kinbench.result import VIEWS, ListRecord, Provenance, Result
 from kinbench.runs.command import command_line, setting_words
-from kinbench.runs.folder import REPORT, RESULT, SCORE_COLUMNS, SCORES, locked, versions, write_run
+from kinbench.runs.folder import (
+    REPORT,
+    RESULT,
+    SCORES,
+    UNNAMED,
+    locked,
+    stored_scores,
+    versions,
+    write_run,
+)
+from kinbench.stats.grouping import By, grouped_by, names_in
 from kinbench.stats.views import looks_reversed, views_of
 
 # Scores whose spreads differ by more than this factor are on different scales.
@@ -30,17 +40,19 @@ def score(
     validation: PairList,
     test: PairList,
     *,
-    name: str = "scores",
+    name: str = UNNAMED,
     distances: bool = False,
     relations: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
+    by: By = (),
     equalized_odds: bool = False,
     out: str | Path | None = None,
 ) -> Result:
     """Every statistic for scores made anywhere, given as CSV files or DataFrames.
 
-    They need `first`, `second`, `label` and `score`. With `out`, the result, its scores and a
-    report are saved there, and `compare` can read them.
+    They need `first`, `second`, `label` and `score`. `by` names columns whose values are to be
+    the groups. With `out`, the result, its scores and a report are saved there, and `compare` can
+    read them.
     """
     given = {"validation": validation, "test": test}
     tables = {
@@ -66,7 +78,8 @@ def score(
         if not isinstance(each, pd.DataFrame)
     }
     flags = {**files, "name": name, "distances": distances, "relation": list(relations)}
-    flags["column"] = setting_words(columns or {})
+    flags |= {"column": setting_words(columns or {}), "by": names_in(by)}
+    stored = stored_scores(scores.assign(colour_distance=np.nan))
     result = Result(
         method=name,
         protocol="scores",
@@ -79,13 +92,12 @@ def score(
                 for role, file in files.items()
             },
             lists_digest=lists_digest,
-            key=digest_of(
-                [name, str(pd.util.hash_pandas_object(scores[SCORE_COLUMNS[:-1]]).sum())]
-            ),
+            key=digest_of([name, *names_in(by), str(pd.util.hash_pandas_object(stored).sum())]),
         ),
     )
+    result, scores = grouped_by(result, scores, by)
     if out:
-        result = _save(result, numbered, Path(out).expanduser())
+        result = _save(result, replace(numbered, pairs=stored), Path(out).expanduser())
     if equalized_odds:
         from kinbench.stats.mitigation import with_equalized_odds
 
@@ -162,12 +174,7 @@ def _save(result: Result, numbered: Numbered, folder: Path) -> Result:
             for file in (folder / name for name in (SCORES, REPORT)):
                 if file.exists() or file.is_symlink():
                     raise KinbenchError(f"{file} would be overwritten. Choose another --out.")
-            write_run(
-                folder,
-                result,
-                numbered.pairs.assign(colour_distance=np.nan),
-                as_text=numbered.named,
-            )
+            write_run(folder, result, numbered.pairs, as_text=numbered.named)
         elif Result.read(folder).provenance.key != result.provenance.key:
             raise KinbenchError(f"{folder} holds another result. Choose another --out.")
     return result.model_copy(update={"folder": folder})

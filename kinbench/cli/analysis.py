@@ -8,8 +8,6 @@ from kinbench.cli import options
 from kinbench.cli.output import print_json
 from kinbench.report.table import print_tables
 
-Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-
 
 def score(
     validation: Annotated[Path, Option(metavar="CSV", help="The scores that fix the threshold.")],
@@ -25,6 +23,7 @@ def score(
     distances: Annotated[bool, Option("--distances", help="Lower scores mean kin.")] = False,
     relations: options.Relations = None,
     columns: options.Columns = None,
+    by: options.By = None,
     equalized_odds: options.EqualizedOdds = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save the result and a report here.")
@@ -41,6 +40,7 @@ def score(
         distances=distances,
         relations=relations or (),
         columns=options.assignments("--column", columns),
+        by=by or (),
         equalized_odds=equalized_odds,
         out=out,
     )
@@ -59,6 +59,7 @@ def audit(
     data: options.Data = None,
     relations: options.Relations = None,
     columns: options.Columns = None,
+    by: options.By = None,
     as_json: options.Json = False,
 ) -> None:
     """Find shortcuts, leaks and thin groups in pair lists."""
@@ -70,6 +71,7 @@ def audit(
         data=data,
         relations=relations or (),
         columns=options.assignments("--column", columns),
+        by=by or (),
     )
     if as_json:
         print_json(found)
@@ -77,11 +79,18 @@ def audit(
         print_tables(audit_tables(found))
 
 
-def compare(first: Run, second: Run, as_json: options.Json = False) -> None:
-    """Give the paired differences between two runs, with intervals."""
+def compare(
+    runs: Annotated[
+        list[Path],
+        Argument(metavar="RUN RUN...", help="Run folders. Seeds of one method are pooled."),
+    ],
+    by: options.By = None,
+    as_json: options.Json = False,
+) -> None:
+    """Test which of some methods is more accurate, and which is fairer."""
     from kinbench.report.findings import comparison_tables
 
-    comparison = kinbench.compare(first, second)
+    comparison = kinbench.compare(runs, by=by or ())
     if as_json:
         print_json(comparison)
     else:

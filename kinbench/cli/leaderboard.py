@@ -27,9 +27,7 @@ def verify(folder: Folder = DEFAULT_FOLDER, data: options.Data = None) -> None:
     """Check that entries agree with themselves, and recompute them where the lists are at hand."""
     verdicts = kinbench.verify(folder, data=data)
     for verdict in verdicts:
-        basis = (
-            "recomputed from the lists" if verdict.recomputed else "consistent; lists not at hand"
-        )
+        basis = "recomputed from the lists" if verdict.recomputed else "consistent; not recomputed"
         print_check(verdict.entry, verdict.problem, f" ({basis})")
     if any(verdict.problem for verdict in verdicts):
         raise Exit(1)

@@ -53,6 +53,15 @@ Columns = Annotated[
         help="Which column of the lists has a role, such as label=truth. Repeatable.",
     ),
 ]
+By = Annotated[
+    list[str] | None,
+    Option(
+        "--by",
+        metavar="COLUMN",
+        help="Take the groups from this column of the lists. Repeat it to cross columns: "
+        "--by gender --by race.",
+    ),
+]
 Relations = Annotated[
     list[str] | None,
     Option("--relation", metavar="TAG", help="A further relation tag to accept. Repeatable."),

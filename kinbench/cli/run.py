@@ -59,6 +59,7 @@ def run(
     checkpoint_seconds: Annotated[
         float, Option(metavar="S", help="How often training saves its place.")
     ] = 120,
+    by: options.By = None,
     equalized_odds: options.EqualizedOdds = False,
     executor: Annotated[
         str, Option(metavar="inline|local|slurm", help="local is one job a GPU; slurm is an array.")
@@ -72,6 +73,7 @@ def run(
     arguments: dict[str, Any] = context.params | {
         "method": method or (),
         "seed": seed or 0,
+        "by": by or (),
         "settings": {
             key: _value(text) for key, text in options.assignments("--set", settings).items()
         },

@@ -36,7 +36,7 @@ def is_label(cell: str) -> bool:
     return hyphenated(plain_integer(cell)) in LABELS
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMBER, cell, re.IGNORECASE))
 
 
@@ -84,7 +84,7 @@ class Columns:
 
     def assign(self, is_relation: Test, *, scored: bool) -> None:
         """Give each role its column: by name where there is a header, and else by content."""
-        tests: dict[str, Test] = {"label": is_label, "relation": is_relation, "score": _is_number}
+        tests: dict[str, Test] = {"label": is_label, "relation": is_relation, "score": is_number}
         triple = all(self._named(pattern) for pattern in TRIPLE_NAMES.values())
         for role, pattern in (COLUMN_NAMES | (TRIPLE_NAMES if triple else {})).items():
             if scored or role != "score":
@@ -157,7 +157,7 @@ class Columns:
             # Bare names come before the relation or the label, and may come after an index.
             later = [at for at in (*self.unused(is_relation), *self.unused(is_label)) if at > 1]
             found = [at for at in self.unused() if at < min(later, default=0)]
-            found = found[1:] if len(found) > 2 and found[0] in self.unused(_is_number) else found
+            found = found[1:] if len(found) > 2 and found[0] in self.unused(is_number) else found
         if len(found) == 3 == len(open_sides) + 1 and self.unused(_is_triple_tag):
             open_sides.insert(1, COMPANIONS)
         if open_sides and len(found) != len(open_sides):
@@ -168,14 +168,14 @@ class Columns:
         after_faces = max(self.roles[side] or 0 for side in FACES) + 1
         labels = self.unused(is_label)
         # The released lists go on with the relation and the label, whatever else follows.
-        if after_faces + 1 in labels and after_faces not in self.unused(_is_number) + labels:
+        if after_faces + 1 in labels and after_faces not in self.unused(is_number) + labels:
             self._settle("relation", [at for at in self.unused() if at == after_faces])
             labels = [after_faces + 1]
         self._settle("label", [at for at in labels if at >= after_faces] or labels)
         self._settle("relation", self.unused(is_relation))
         self._settle("group", self.unused(_is_race))
         if scored:
-            self._settle("score", [at for at in self.unused(_is_number) if at >= after_faces])
+            self._settle("score", [at for at in self.unused(is_number) if at >= after_faces])
         # A count before the faces is no news.
         self._settle("number", [at for at in self.unused(str.isdecimal) if at == 0])
 
@@ -193,7 +193,7 @@ def _find_start(rows: pd.DataFrame, given: Mapping[str, str]) -> tuple[int | Non
     data = ~comment & (head.map(_is_image).any(axis=1) | (head.map(_is_path).sum(axis=1) > 1))
     for line, row in head[~data.cummax() & (width >= width.median() - 1)].iterrows():
         named = all(_names_side(row, side, given.get(side, side)) for side in FACES)
-        if named and not any(map(_is_number, row)):
+        if named and not any(map(is_number, row)):
             return line, line + 1
     if not data.any():
         data = ~comment & full & head.map(_is_value).any(axis=1)
@@ -208,4 +208,4 @@ def _names_side(row: pd.Series, side: str, chosen: str) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return _is_number(cell) or _is_path(cell) or cell.lower() in ("true", "false", "yes", "no")
+    return is_number(cell) or _is_path(cell) or cell.lower() in ("true", "false", "yes", "no")

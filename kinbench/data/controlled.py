@@ -1,16 +1,22 @@
-"""The controlled view: pairs on which group, relation and single faces say nothing about kinship.
+"""The controlled view: pairs of which a list alone cannot tell whether they are kin.
 
-Protocol versions fix these draws, so they use RandomState, whose streams numpy never changes.
+A cell is the pairs that agree on their subset, their relation, and each face's group and source
+dataset. Every cell has equally many kin and non-kin pairs.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from kinbench.data.pairs import share_origin, unordered_keys
+from kinbench.data.names import person_codes
+from kinbench.data.non_kin import cell_numbers, donors_in, partners
+from kinbench.data.pairs import face_origins, links_of, share_origin, side_codes, unordered_keys
 
-CELL = ("subset", "relation", "group", "second_group")
+# Raise this when the view's pairs change. Runs of different versions are never ranked together.
+CONTROLLED_VERSION = 2
+# Errors within a family are so alike that more pairs of it would add weight and no information.
+FAMILY_CAP = 50
+# In a matched view, the accuracy above a half that counting a face's uses may give.
+_MAX_ONE_FACE_GAIN = 0.015
 
 
 def usable(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -19,73 +25,97 @@ def usable(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs[~repeated.to_numpy() & ~share_origin(pairs, "photo")]
 
 
-def controlled_pairs(pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """The usable kin pairs, each with a new non-kin partner of its relation and group."""
-    return _paired(usable(pairs[pairs["label"]]), seed, [CELL], keep_all=False)
-
-
-def with_non_kin(kin: pd.DataFrame, *, seed: int, match: Sequence[str] = CELL) -> pd.DataFrame:
-    """Every kin pair, and for each its first face with a second face from another family.
-
-    Second faces move among rows that agree on the `match` columns. Where those are all of one
-    family, the relation is let go, and then the groups.
-    """
-    looser = ((), ("relation",), ("group", "second_group"), ("relation", "group", "second_group"))
-    matches = [[column for column in match if column not in dropped] for dropped in looser]
-    return _paired(kin, seed, [*matches, []], keep_all=True)
-
-
-def _paired(
-    kin: pd.DataFrame, seed: int, matches: list[Sequence[str]], *, keep_all: bool
-) -> pd.DataFrame:
-    """Each kin pair takes its partner under the first of `matches` that offers one."""
-    random = np.random.RandomState(seed)
-    family = pd.factorize(kin["first_family"])[0]
-    donor = np.full(len(kin), -1)
-    for match in matches:
-        for rows in _cells(kin, match) if (donor < 0).any() else ():
-            if (family[rows] != family[rows[0]]).any():
-                offered = rows[_donors(family[rows], random)]
-                donor[rows] = np.where(donor[rows] < 0, offered, donor[rows])
-    kept = kin[donor >= 0].reset_index(drop=True)
-    moved = kin.filter(regex="^second(_family|_group|_source|_photo|_person)?$").take(
-        donor[donor >= 0]
-    )
-    non_kin = kept.assign(label=False, **moved.reset_index(drop=True))
-    return pd.concat([kin if keep_all else kept, non_kin], ignore_index=True)
+def controlled_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Kin pairs, and as many non-kin pairs that permute their second faces within each cell."""
+    random = np.random.RandomState(CONTROLLED_VERSION)
+    kin = usable(pairs[pairs["label"]])
+    cell, family = _cells(kin), pd.factorize(kin["first_family"])[0]
+    rows = _capped(kin, cell, random)
+    # Only if no family has over half a cell can each face be as often in non-kin as in kin pairs.
+    rows = np.sort(rows[_within_half(cell[rows], family[rows])])
+    kin = kin.take(rows)
+    non_kin = partners(kin, donors_in(cell[rows], family[rows], random))
+    return pd.concat([kin, non_kin], ignore_index=True)
 
 
 def matched_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The nearest to the controlled view when no new pair can be scored.
-
-    It keeps equally many listed kin and non-kin pairs of each relation and group.
-    """
+    """The nearest to the controlled view when no new pair can be scored: listed pairs only."""
     pairs = usable(pairs.sort_values(["first", "second"]))
-    pairs = pairs.take(np.random.RandomState(0).permutation(len(pairs)))
-    label = pairs["label"].to_numpy()
-    keep = np.zeros(len(pairs), bool)
-    for rows in _cells(pairs, CELL):
-        kin, non_kin = rows[label[rows]], rows[~label[rows]]
-        keep[kin[: len(non_kin)]] = keep[non_kin[: len(kin)]] = True
-    return pairs[keep]
+    cell, label = _cells(pairs), pairs["label"].to_numpy()
+    possible = np.isin(cell, np.intersect1d(cell[label], cell[~label]))
+    pairs, cell, label = pairs[possible], cell[possible], label[possible]
+    rows = _capped(pairs, cell, np.random.RandomState(CONTROLLED_VERSION))
+    sides = [*zip(side_codes(pairs)[:2], _kinds_of_face(pairs), strict=True)]
+    # Dropping pairs changes how often the other faces are used, so it takes several rounds.
+    while len(rows := rows[_within_half(cell[rows], label[rows])]):
+        strata = (_numbered(kind[rows], _use_levels(face[rows])) for face, kind in sides)
+        keep = min((_within_half(each, label[rows]) for each in strata), key=np.sum)
+        if keep.mean() >= 1 - 2 * _MAX_ONE_FACE_GAIN:
+            break
+        rows = rows[keep]
+    return pairs.take(rows)
 
 
-def _cells(pairs: pd.DataFrame, columns: Sequence[str]) -> list[np.ndarray]:
-    if pairs.empty or not columns:
-        return [np.arange(len(pairs))] if len(pairs) else []
-    cell = pairs.groupby(list(columns), sort=False).ngroup().to_numpy()
-    return np.split(np.argsort(cell, kind="stable"), np.cumsum(np.bincount(cell))[:-1])
+def _use_levels(faces: np.ndarray) -> np.ndarray:
+    """For each row, how often its face is used: 1, 2, 3, 4, and then in ever wider steps."""
+    return np.round(2 * np.log2(np.bincount(faces)[faces])).astype(int)
 
 
-def _donors(family: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """For each row, a row of another family: a permutation unless one family has over half."""
-    donor = random.permutation(len(family))
-    for own in np.unique(family[family[donor] == family]):
-        inside, takes_own = family == own, family[donor] == own
-        stuck = np.flatnonzero(inside & takes_own)
-        free = random.permutation(np.flatnonzero(~inside & ~takes_own))[: len(stuck)]
-        swapped, rest = stuck[: len(free)], stuck[len(free) :]
-        donor[swapped], donor[free] = donor[free], donor[swapped]
-        if len(rest):
-            donor[rest] = np.resize(random.permutation(np.flatnonzero(~inside)), len(rest))
-    return donor
+def left_out(listed: pd.DataFrame, kept: int) -> dict[str, int]:
+    """Why the view has only `kept` of these kin pairs."""
+    same_photo, distinct = int(share_origin(listed, "photo").sum()), usable(listed)
+    over = (distinct.groupby(["fold", "first_family"]).size() - FAMILY_CAP).clip(lower=0)
+    lost = max(len(distinct) - kept, 0)
+    capped = min(int(over.sum()), lost)
+    return {
+        "same_photograph": same_photo,
+        "repeated": len(listed) - same_photo - len(distinct),
+        "large_family": capped,
+        "no_partner": lost - capped,
+    }
+
+
+def _cells(pairs: pd.DataFrame) -> np.ndarray:
+    return _numbered(cell_numbers(pairs, ["subset", "relation"]), *_kinds_of_face(pairs))
+
+
+def _kinds_of_face(pairs: pd.DataFrame) -> list[np.ndarray]:
+    """For each side, a number for its face's group and source dataset."""
+    links = links_of(pairs)
+    source = pd.factorize(face_origins(pairs, links, "source"))[0]
+    return [
+        _numbered(cell_numbers(pairs, [group]), source[faces[: len(pairs)]])
+        for group, faces in (("group", links.first), ("second_group", links.second))
+    ]
+
+
+def _capped(pairs: pd.DataFrame, cell: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Each family's first pairs of each label, taken in turn from its cells and pairs of people."""
+    links = links_of(pairs)
+    person = person_codes(face_origins(pairs, links, "person"))
+    family = _numbered(pd.factorize(pairs["first_family"])[0], pairs["label"].to_numpy())
+    in_cell = _numbered(family, cell)
+    of_people = _numbered(in_cell, *(person[side[: len(pairs)]] for side in links[:2]))
+    rows = random.permutation(len(pairs))
+    for key in (of_people, in_cell):
+        rows = rows[np.argsort(_turn(key[rows]), kind="stable")]
+    return rows[_turn(family[rows]) < FAMILY_CAP]
+
+
+def _within_half(cell: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """The rows to keep so that no kind, a family or a label, has over half a cell."""
+    own = _numbered(cell, kind)
+    return _turn(own) < np.bincount(cell)[cell] - np.bincount(own)[own]
+
+
+def _numbered(*keys: np.ndarray) -> np.ndarray:
+    """One number for each combination of some whole numbers."""
+    number = keys[0]
+    for key in keys[1:]:
+        number = pd.factorize(number * (int(key.max(initial=0)) + 1) + key)[0]
+    return number
+
+
+def _turn(key: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows have its key."""
+    return pd.Series(key).groupby(key).cumcount().to_numpy()

@@ -1,14 +1,23 @@
 """Pair tables with numbers in place of names, so that millions of rows take little memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from kinbench.data.names import origins_of
-from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, has_companions, side_codes
+from kinbench.data.pairs import (
+    COMPANIONS,
+    FACES,
+    FAMILIES,
+    extra_columns,
+    has_companions,
+    side_codes,
+)
 
+# Such as `Numbered.named`.
+type Conversion = Callable[[pd.DataFrame], pd.DataFrame]
 _FEW_VALUES = (["group", "second_group"], ["relation"], ["subset"], ["file"], ["view"], ["role"])
 
 
@@ -30,6 +39,7 @@ class Numbered:
             if columns[0] in pairs:
                 values = sorted({each for column in columns for each in pairs[column].unique()})
                 pairs[columns] = pairs[columns].astype(pd.CategoricalDtype(values))
+        pairs = pairs.astype(dict.fromkeys(extra_columns(pairs), "category"))
         for sides in [FAMILIES] if triples else [FAMILIES, FACES]:
             first, second, names = side_codes(pairs, sides)
             # Numbers sort as the names do.

@@ -18,6 +18,8 @@ FACES = ("first", "second")
 FAMILIES = ("first_family", "second_family")
 # Further faces on a row's first side, one a line: the other parent, or more pictures of a probe.
 COMPANIONS = "companions"
+# A list's further columns are kept under their names with this before them.
+EXTRA = "extra_"
 # A result has a cell for each group and relation, and must stay small enough to open.
 MAX_NAMES = MAX_NAME_LENGTH = 100
 _OPTIONAL_TEXT = ("relation", "group", "second_group", *FAMILIES, "subset", COMPANIONS, "file")
@@ -69,6 +71,10 @@ def side_codes(
     """Number the names in two columns together, in order of appearance."""
     codes, names = pd.factorize(pd.concat([pairs[each] for each in columns], ignore_index=True))
     return codes[: len(pairs)], codes[len(pairs) :], names
+
+
+def extra_columns(pairs: pd.DataFrame) -> list[str]:
+    return [name for name in pairs if str(name).startswith(EXTRA)]
 
 
 def has_companions(pairs: pd.DataFrame) -> bool:

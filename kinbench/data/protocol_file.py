@@ -61,12 +61,14 @@ class PublishedTable(Strict):
 
 class Spec(Strict):
     name: str = ""
-    version: int = 1
+    version: int = 2
     relations: list[str] = []
     # For a role, the name or number of its column in the lists.
     columns: dict[str, Annotated[str, BeforeValidator(str)]] = {}
     # Where to get the images, if there is more to say than each folder's source.
     advice: str = ""
+    # Shown with every figure, such as that the groups are model-labelled.
+    notes: list[str] = []
     folders: list[FolderSpec] = []
     lists: dict[str, ListSpec] = {}
     published: list[PublishedTable] = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from kinbench.data.columns import Columns
+from kinbench.data.columns import Columns, is_number
 from kinbench.data.delimited import (
     parse_column,
     parse_numbers,
@@ -17,7 +17,7 @@ from kinbench.data.delimited import (
 )
 from kinbench.data.labels import labels_of
 from kinbench.data.names import clean_path
-from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, RELATIONS, pair_table
+from kinbench.data.pairs import COMPANIONS, EXTRA, FACES, FAMILIES, MAX_NAMES, RELATIONS, pair_table
 from kinbench.data.vocabulary import (
     RACES,
     RELATION_WORDS,
@@ -29,6 +29,7 @@ from kinbench.errors import unknown_name
 from kinbench.progress import say
 
 type PairList = str | Path | pd.DataFrame
+MAX_EXTRA_COLUMNS = 50
 # What `clean_path` might change: anything but parts of plain ASCII between single slashes.
 _CLEAN_PATH = r"[\w-][\w. -]*(/[\w-][\w. -]*)*".replace(r"\w", "A-Za-z0-9_")
 
@@ -91,11 +92,27 @@ def parse_pairs(
         pairs["score"] = parse_numbers(source, columns["score"])
     pairs["label"] = labels_of(columns, pairs, labels, kin_only)
     pairs = pairs.assign(**_groups(columns))
-    if unused := [
-        at for at in columns.unused() if at or columns.names[at] not in ("", "unnamed_0")
-    ]:
-        say(f"{source}: these columns were not used: {columns.titles(unused)}.")
+    unused = [at for at in columns.unused() if at or columns.names[at] not in ("", "unnamed_0")]
+    if unused:
+        say(f"{source}: except for --by, these columns were not used: {columns.titles(unused)}.")
+        pairs = pairs.assign(**_extras(columns, unused))
     return pairs.assign(file=str(source), line=pairs.index).reset_index(drop=True)
+
+
+def _extras(columns: Columns, unused: list[int]) -> dict[str, pd.Series]:
+    """The further columns that could be a grouping: numbers, or a few words."""
+    extras: dict[str, pd.Series] = {}
+    numeric = columns.unused(is_number)
+    for at in unused:
+        cells, name = columns.table.iloc[:, at], columns.names[at].removeprefix(EXTRA)
+        name = EXTRA + (name if name and EXTRA + name not in extras else str(at + 1))
+        if len(extras) == MAX_EXTRA_COLUMNS:
+            break
+        if cells.nunique() <= MAX_NAMES + 1:
+            extras[name] = parse_column(columns.source, cells, _name)
+        elif at in numeric:
+            extras[name] = cells
+    return extras
 
 
 def _paths(source: object, column: pd.Series) -> pd.Series:

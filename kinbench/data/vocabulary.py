@@ -36,6 +36,8 @@ COLUMN_NAMES = {
     "second_family": _of_side(_FAMILY, f"{_SECOND}|2|b|y"),
     **{role: role for role in ("index", "subset", "fold", "view")},
 }
+# A further column that describes the second face alone, such as `child_gender` or `age_2`.
+OF_SECOND_FACE = _of_side(r"(?!.*(gap|diff|" + _FIRST + r"))\w+", f"{_SECOND}|2|b|y")
 # For rows of two parents and a child. RFIW's Track 2 has If, Im and Ic, or F, M and C.
 TRIPLE_NAMES = {
     "first": _face("father|if|f"),

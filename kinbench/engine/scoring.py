@@ -90,13 +90,15 @@ class Scorer:
                 bar.update(len(rows))
         return encodings
 
-    def score(self, pairs: pd.DataFrame) -> Scored:
+    def score(self, pairs: pd.DataFrame, *, one_by_one: bool = False) -> Scored:
         """A row with companions gets the mean score of the faces on its first side."""
         links = links_of(pairs)
         # Sorted by content, the faces and pairs reach the method in no list's order.
         numbers, place = np.unique(self.faces.numbers(links.names.tolist()), return_inverse=True)
         encodings = self.encode(numbers)
-        scores = self.score_rows(encodings, place[links.first], place[links.second])
+        sides = np.array([place[links.first], place[links.second]])
+        parts = np.split(sides, sides.shape[1], axis=1) if one_by_one else [sides]
+        scores = np.concatenate([self.score_rows(encodings, *part) for part in parts])
         means = np.bincount(links.row, scores) / np.bincount(links.row)
         return Scored(means.astype(np.float32), numbers, encodings)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 
 from kinbench.data.pairs import FAMILIES, side_codes
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of, file_digest, slug, write_text
+from kinbench.progress import say
 from kinbench.result import SCHEMA_VERSION, VIEWS, Record, Result, read_record
 from kinbench.runs.command import setting_words
 from kinbench.runs.folder import MAX_TABLE_ROWS, SCORES, read_table, write_table
@@ -92,6 +94,12 @@ def pairs_from(counts: pd.DataFrame, view: str) -> pd.DataFrame:
     return pairs.assign(wrong=wrong.astype(float)).reset_index(drop=True)
 
 
+def same_scores(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """To within rounding."""
+    scores = one["score"], other["score"]
+    return len(one) == len(other) and np.allclose(*scores, 1e-6, 1e-4 * scores[0].std())
+
+
 def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: str | None) -> Path:
     spec = spec_of(result).without_paths()
     cleaned = {key: value for key, value in provenance_fields(spec).items() if value is not None}
@@ -112,6 +120,9 @@ def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: s
             return other.folder
         elif other.spec.seed == spec.seed:
             difference = "the same seed"
+        elif result.may_vary_by_seed and same_scores(scores, other.scores()):
+            say(f"Seed {spec.seed} of '{name}' is not added: another seed has its scores.")
+            return other.folder
         else:
             continue
         raise KinbenchError(

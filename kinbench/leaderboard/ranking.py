@@ -1,13 +1,11 @@
 """Groups entries into rankings, pools seeds, and tells which rows can be told apart."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import combinations, groupby
 from statistics import fmean
 
 import numpy as np
-from scipy.special import stdtr
 
 from kinbench.errors import KinbenchError
 from kinbench.leaderboard.entry import CELL_COLUMNS, Entry, pairs_from
@@ -16,13 +14,12 @@ from kinbench.runs.spec import RANKING
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.roc import sample_std
-from kinbench.stats.views import describe
-
-SIGNIFICANCE = 0.05
+from kinbench.stats.seeds import pooled_view
+from kinbench.stats.uncertainty import SIGNIFICANCE, holm
 
 
 class Row:
-    """One method, with each pair's error averaged over its seeds."""
+    """One method, with each figure averaged over its seeds."""
 
     def __init__(self, name: str, entries: list[Entry]) -> None:
         self.entries = sorted(entries, key=lambda entry: entry.result.seed or 0)
@@ -36,13 +33,11 @@ class Row:
         if len({entry.result.seed for entry in entries}) < len(entries):
             raise KinbenchError(f"'{self.name}' has two entries with one seed. Remove one.")
         pooled = self.cells.assign(errors=np.mean([each["errors"] for each in counts], axis=0))
-        pairs = {view: pairs_from(pooled, view) for view in VIEWS}
-        self.controlled_pairs = pairs["controlled"]
-        self.views: dict[str, View] = {view: self.result.views[view] for view in VIEWS}
-        if len(entries) > 1:
-            self.views = {
-                view: self.views[view].model_copy(update=describe(pairs[view])) for view in VIEWS
-            }
+        self.controlled_pairs = pairs_from(pooled, "controlled")
+        self.views: dict[str, View] = {
+            view: pooled_view([entry.result.views[view] for entry in self.entries])
+            for view in VIEWS
+        }
         self.best_rank = self.worst_rank = 0
 
     @property
@@ -50,10 +45,12 @@ class Row:
         return self.views["controlled"].accuracy.value or 0
 
     @property
+    def seed_accuracies(self) -> list[float]:
+        return [entry.result.views.controlled.accuracy.value or 0 for entry in self.entries]
+
+    @property
     def seed_std(self) -> float | None:
-        return sample_std(
-            [entry.result.views.controlled.accuracy.value or 0 for entry in self.entries]
-        )
+        return sample_std(self.seed_accuracies)
 
     def mean(self, figure: Callable[[Result], float | None]) -> float | None:
         values = [value for entry in self.entries if (value := figure(entry.result)) is not None]
@@ -126,16 +123,6 @@ def _grouped[T](items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T
     return {name: list(group) for name, group in groupby(sorted(items, key=key), key)}
 
 
-def holm(p_values: list[float]) -> list[bool]:
-    """Which are significant, with the chance of any false claim held to 5%."""
-    rejected = [False] * len(p_values)
-    for place, index in enumerate(np.argsort(p_values, kind="stable")):
-        if p_values[index] > SIGNIFICANCE / (len(p_values) - place):
-            break
-        rejected[index] = True
-    return rejected
-
-
 def _set_rank_ranges(rows: list[Row]) -> None:
     if not all(row.cells.equals(rows[0].cells) for row in rows):
         raise KinbenchError(
@@ -147,14 +134,12 @@ def _set_rank_ranges(rows: list[Row]) -> None:
 
     def p_value(better: Row, worse: Row) -> float:
         gain = (worse.controlled_pairs["wrong"] - better.controlled_pairs["wrong"]).to_numpy()
-        error = math.sqrt(clusters.variance(clusters.centred(gain) / len(gain)))
-        return float(2 * stdtr(clusters.degrees_of_freedom, -abs(gain.mean()) / max(error, 1e-12)))
+        seeds = better.seed_accuracies, worse.seed_accuracies
+        return clusters.mean_difference(gain, *seeds).p_value or 0
 
     for row in rows:
         row.best_rank, row.worst_rank = 1, len(rows)
     matches = list(combinations(rows, 2))
-    for (better, worse), apart in zip(
-        matches, holm([p_value(*match) for match in matches]), strict=True
-    ):
-        better.worst_rank -= apart
-        worse.best_rank += apart
+    for (better, worse), p in zip(matches, holm([p_value(*each) for each in matches]), strict=True):
+        better.worst_rank -= p < SIGNIFICANCE
+        worse.best_rank += p < SIGNIFICANCE

@@ -17,8 +17,8 @@ from kinbench.report.details import detail_tables
 from kinbench.report.figures import figure, series
 from kinbench.report.html import templates
 from kinbench.report.summary import result_table
-from kinbench.result import Estimate, NoiseFloor
-from kinbench.stats.fairness import std_estimate
+from kinbench.result import Estimate
+from kinbench.stats.fairness import judged
 
 
 def write_site(rankings: list[Ranking], out: Path) -> Path:
@@ -57,20 +57,18 @@ def write_site(rankings: list[Ranking], out: Path) -> Path:
     return out / "index.html"
 
 
-def _floor(row: Row) -> NoiseFloor:
-    """Among the groups with enough families, where there are two."""
-    view = row.views["controlled"]
-    return view.noise_floor if view.fairness.verdict is None else view.fairness.verdict_floor
+def _gap(row: Row) -> Estimate:
+    return row.views["controlled"].fairness.gap or Estimate()
 
 
 def _plot(ranking: Ranking) -> dict[str, object] | None:
-    rows = [row for row in ranking.rows if _floor(row).observed is not None]
+    rows = [row for row in ranking.rows if _gap(row).value is not None]
     if not rows:
         return None
     return {
         "url": figure(partial(_draw, rows=rows), ranking.result.standing, height=4.4),
         "names": [row.name for row in rows],
-        "groups": _floor(rows[0]).groups,
+        "groups": list(judged(rows[0].views["controlled"].by_group)),
     }
 
 
@@ -78,11 +76,11 @@ def _draw(axes: Axes, rows: list[Row]) -> None:
     def columns(estimates: list[Estimate]) -> np.ndarray:
         return 100 * np.array([(each.value, each.low, each.high) for each in estimates], float).T
 
-    gap = columns([std_estimate(_floor(row)) for row in rows])
+    gap = columns([_gap(row) for row in rows])
     accuracy = columns([row.views["controlled"].accuracy for row in rows])
     axes.hlines(accuracy[0], gap[1], gap[2], color="#c4c4c4", linewidth=0.8)
     axes.vlines(gap[0], accuracy[1], accuracy[2], color="#c4c4c4", linewidth=0.8)
     axes.plot(gap[0], accuracy[0], markersize=4, **series(0))
     for number, point in enumerate(zip(gap[0], accuracy[0], strict=True), 1):
         axes.annotate(str(number), point, xytext=(3, 2), textcoords="offset points", fontsize=8)
-    axes.set(xlabel="Std of accuracy across groups (points)", ylabel="Controlled accuracy (%)")
+    axes.set(xlabel="Fairness gap (points; lower is fairer)", ylabel="Controlled accuracy (%)")

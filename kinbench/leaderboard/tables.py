@@ -11,17 +11,18 @@ from kinbench.report.summary import (
     NONE,
     SEARCH,
     THIN,
-    UNITS,
+    floor_note,
     interval,
     marked,
     percent,
     published_table,
+    seeds_note,
 )
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Result
 from kinbench.runs.dataset import load_protocol
 from kinbench.stats.controls import TITLES
-from kinbench.stats.fairness import verdict_of
+from kinbench.stats.fairness import judged
 from kinbench.stats.retrieval import RANKS
 
 _FEWEST_VARIANTS = 3
@@ -34,53 +35,58 @@ def rank_of(row: Row) -> str:
 
 
 def ranking_table(ranking: Ranking) -> Table:
-    columns = ["Rank", "Method", "Controlled", "Published", "AUC", "Seeds", "Seed std", "Fairness"]
-    table = Table(ranking.title, columns, labels=2)
+    columns = ["Rank", "Method", "Controlled", "Published", "AUC", "Seeds", "Seed std"]
+    table = Table(ranking.title, [*columns, "Fairness gap", "Fairness"], labels=2)
     for row in ranking.rows:
         controlled, published = row.views["controlled"], row.views["published"]
-        auc = row.mean(lambda result: result.views.controlled.auc.value)
-        figures = [interval(controlled.accuracy), interval(published.accuracy), percent(auc)]
         table.rows.append(
             [
                 rank_of(row),
                 row.name,
-                *figures,
+                interval(controlled.accuracy),
+                interval(published.accuracy),
+                percent(controlled.auc.value),
                 str(len(row.entries)),
                 percent(row.seed_std, 2),
-                verdict_of(controlled.by_group) or NONE,
+                interval(controlled.fairness.gap),
+                controlled.fairness.verdict or NONE,
             ]
         )
     for name, accuracies in controls_in(ranking).items():
         table.rows.append(
-            [NONE, f"control: {TITLES.get(name, name)}", *map(percent, accuracies), *[NONE] * 4]
+            [NONE, f"control: {TITLES.get(name, name)}", *map(percent, accuracies), *[NONE] * 5]
         )
-    judged = ranking.rows[0].views["controlled"].fairness.verdict_floor.groups
-    table.notes = [
-        f"Accuracy in the controlled view and on the lists as published. {UNITS} A rank is "
-        "the range that "
-        "paired tests with Holm's correction leave open. Controls cannot see kinship, and "
-        "should score 50. "
+    groups = list(judged(ranking.result.views.controlled.by_group))
+    notes = [
+        floor_note(ranking.result.views.controlled),
+        "Accuracy in the controlled view and on the lists as published. Percentages, with 95% "
+        "intervals over families and seeds. A rank is the range that paired tests with Holm's "
+        "correction leave open. "
         + (
-            f"The fairness verdict is on FMR and FNMR, and covers {', '.join(judged)}."
-            if len(judged) > 1
+            f"The fairness gap is the larger of the FMR and FNMR gaps among {', '.join(groups)}."
+            if len(groups) > 1
             else "Fewer than two groups have enough families for a fairness verdict."
-        )
+        ),
+        seeds_note({row.name: [each.result for each in row.entries] for row in ranking.rows}),
+        *(note for row in ranking.rows for note in row.result.notes),
     ]
+    table.notes = list(dict.fromkeys(filter(None, notes)))
     return table
 
 
 def controls_in(ranking: Ranking) -> dict[str, tuple[float | None, float | None]]:
-    """Controlled and published accuracy. Controls do not depend on the method."""
+    """Controlled and published accuracy, strongest first. Controls do not depend on the method."""
     views = ranking.result.views
-    return {
+    found = {
         name: (control.accuracy.value, views.published.controls[name].accuracy.value)
         for name, control in views.controlled.controls.items()
         if control.accuracy.value is not None and name in views.published.controls
     }
+    return dict(sorted(found.items(), key=lambda control: -(control[1][0] or 0)))
 
 
 def paper_shaped_tables(ranking: Ranking) -> list[Table]:
-    tables = [*_searches(ranking)] + [
+    tables = [*_searches(ranking), *_errors_by_group(ranking)] + [
         table
         for field in ("by_subset", "by_group", "by_relation")
         for view in reversed(VIEWS)
@@ -89,7 +95,24 @@ def paper_shaped_tables(ranking: Ranking) -> list[Table]:
     tables += [*_angles(ranking), *_ablations(ranking)]
     for table in tables:
         table.title += f" · {ranking.title}"
+        table.notes += ranking.result.notes
     return tables
+
+
+def _errors_by_group(ranking: Ranking) -> Iterator[Table]:
+    groups = ranking.result.views.controlled.by_group
+    if len(groups) < 2:
+        return
+    cells = [(rate, name) for rate in ("fmr", "fnmr") for name in groups]
+    columns = [marked(f"{name} {rate.upper()}", groups[name]) for rate, name in cells]
+    table = Table("Errors by group, controlled view", ["Method", *columns, "Fairness"])
+    for row in ranking.rows:
+        view = row.views["controlled"]
+        rates = (percent(getattr(view.by_group[name], rate).value) for rate, name in cells)
+        table.rows.append([row.name, *rates, view.fairness.verdict or NONE])
+    table.notes = ["FMR is the share of non-kin pairs accepted, and FNMR of kin pairs rejected."]
+    table.notes += [THIN] * any(cell.too_few_families for cell in groups.values())
+    yield table
 
 
 def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
@@ -115,11 +138,8 @@ def _breakdown(ranking: Ranking, field: str, view: str) -> Table | None:
 
 
 def _search(row: Row, view: str, figure: str, group: str | None = None) -> float | None:
-    def of(result: Result) -> float | None:
-        found = result.views[view].retrieval
-        return getattr(found.by_group[group] if group else found, figure).value if found else None
-
-    return row.mean(of)
+    found = row.views[view].retrieval
+    return getattr(found.by_group[group] if group else found, figure).value if found else None
 
 
 def _searches(ranking: Ranking) -> Iterator[Table]:
@@ -224,6 +244,7 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
         keys = ("protocol", "protocol_version", "standing", "backbone", "budget", "trained_on")
         shared = {"ranking": f"{result.protocol}-{ranking.key[:6]}"}
         shared |= {key: getattr(result, key) for key in keys}
+        shared["notes"] = " ".join(result.notes)
         for row in ranking.rows:
             record = shared | {"kind": "method", "method": row.name, "seeds": len(row.entries)}
             record |= {
@@ -232,7 +253,7 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                 "seed_std": row.seed_std,
             }
             for name, view in reversed(row.views.items()):
-                figures = {
+                figures: dict[str, object] = {
                     "accuracy": view.accuracy.value,
                     "low": view.accuracy.low,
                     "high": view.accuracy.high,
@@ -240,7 +261,11 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                 figures |= {
                     "group_std": view.group_std.value,
                     "noise_floor": view.noise_floor.expected,
+                    "fairness_gap": view.fairness.gap and view.fairness.gap.value,
+                    "verdict": view.fairness.verdict,
                 }
+                for group, cell in view.by_group.items():
+                    figures |= {f"fmr_{group}": cell.fmr.value, f"fnmr_{group}": cell.fnmr.value}
                 if view.retrieval:
                     figures["map"] = _search(row, name, "map")
                 for cells in (view.by_group, view.by_relation, view.by_subset):

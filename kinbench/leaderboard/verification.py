@@ -12,11 +12,11 @@ from kinbench.errors import KinbenchError, examples
 from kinbench.leaderboard.entry import Entry, counts_of, pairs_from
 from kinbench.result import VIEWS
 from kinbench.runs.dataset import Dataset
+from kinbench.stats.controls import NEED_IMAGES
 from kinbench.stats.roc import Roc
 from kinbench.stats.views import decided_pairs, describe, folds_of, views_of
 
 _NEED_SCORES = ("auc", "tar_at_far_1", "tar_at_far_10")
-_NEED_IMAGES = ("mean_colour",)
 
 
 def check_alone(entry: Entry) -> None:
@@ -59,12 +59,12 @@ def check_against(entry: Entry, dataset: Dataset, pairs: pd.DataFrame) -> None:
     pairs = pairs.assign(score=scores["score"])
     if not np.array_equal(counts_of(pairs), entry.counts()):
         raise KinbenchError("Its counts do not follow from its scores.")
-    _require_same(result.views, views_of(pairs), "views", ignored=_NEED_IMAGES + _outdated(entry))
+    _require_same(result.views, views_of(pairs), "views", ignored=NEED_IMAGES)
 
 
 def _outdated(entry: Entry) -> tuple[str, ...]:
     """A run of version 1 stored a verdict by another rule. Tables work it out anew."""
-    return () if entry.spec.harness_digest else ("verdict",)
+    return () if entry.spec.controlled_version > 1 else ("verdict", "gap", "explanation")
 
 
 def _require_same(stated: object, found: object, place: str, ignored: tuple[str, ...]) -> None:

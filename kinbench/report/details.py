@@ -1,9 +1,17 @@
 """The longer tables of a result, for its page."""
 
+from itertools import chain
+
+import pandas as pd
+
+from kinbench.data.numbering import Conversion
 from kinbench.report.summary import NONE, THIN, interval, marked, percent
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Estimate, Result
 from kinbench.stats.controls import TITLES
+from kinbench.stats.fairness import with_current_verdict
+from kinbench.stats.families import FamilyErrors, families_with_most_errors
+from kinbench.stats.views import decided_pairs
 
 _RATES = {
     "Accuracy": "accuracy",
@@ -14,6 +22,7 @@ _RATES = {
     "TAR at 10%": "tar_at_far_10",
 }
 _GAPS = {
+    "Fairness gap, among groups with enough families": "gap",
     "Worst group's accuracy": "worst_accuracy",
     "FMR gap": "fmr_gap",
     "FNMR gap": "fnmr_gap",
@@ -31,7 +40,10 @@ def plain(estimate: Estimate, digits: int = 1) -> str:
 
 
 def detail_tables(result: Result) -> list[Table]:
-    views, mark = [result.views[name] for name in VIEWS], result.standing.upper()
+    views, mark = (
+        [with_current_verdict(result.views[name]) for name in VIEWS],
+        result.standing.upper(),
+    )
     both = ["Published view", "Controlled view"]
     tables = []
     for title, view in zip(both, views, strict=True):
@@ -84,3 +96,32 @@ def detail_tables(result: Result) -> list[Table]:
             Table(f"Angles in degrees · {mark}", ["", "Intra", "Inter", "Families"], rows, notes)
         )
     return tables
+
+
+def family_tables(result: Result, scores: pd.DataFrame, as_text: Conversion) -> list[Table]:
+    """They name families, so they go in a run's own report and in no entry."""
+    columns = ["Family", "Group", "Pairs", "False matches", "False non-matches"]
+    columns += [
+        "% of the group's errors",
+        "Group's FMR",
+        "without it",
+        "Group's FNMR",
+        "without it",
+    ]
+    tables = []
+    for view in VIEWS:
+        decided = decided_pairs(scores, view)
+        if families := families_with_most_errors(decided):
+            names = as_text(decided.take([each.row for each in families]))["first_family"]
+            title = f"Families with most errors, {view} view · {result.standing.upper()}"
+            rows = [_family_row(*each) for each in zip(names, families, strict=True)]
+            note = "A pair counts under its first face's family. Each group's worst is listed."
+            tables.append(Table(title, columns, rows, [note], labels=2))
+    return tables
+
+
+def _family_row(name: str, family: FamilyErrors) -> list[str]:
+    counts = family.pairs, family.false_matches, family.false_non_matches
+    rates = chain(*zip(family.rates, family.rates_without, strict=True))
+    shares = map(percent, (family.share_of_group_errors, *rates))
+    return [name, family.group or NONE, *(f"{count:,}" for count in counts), *shares]

@@ -4,7 +4,7 @@ from kinbench.errors import examples
 from kinbench.report.summary import NONE, THIN, UNITS, interval, percent
 from kinbench.report.table import Table
 from kinbench.stats.audit import Audit
-from kinbench.stats.comparison import Comparison
+from kinbench.stats.comparison import Compared, Comparison, TwoMethods
 from kinbench.stats.controls import TITLES
 
 _COUNTS = {
@@ -26,7 +26,7 @@ def audit_tables(audit: Audit) -> list[Table]:
     controls = Table(
         f"Controls on {subject}",
         ["Kin if judged by", "As listed", "Controlled view"],
-        notes=[f"{UNITS} A sound list gives 50."],
+        notes=[f"{UNITS} A sound list gives 50.", *audit.notes],
     )
     for name, control in audit.controls.items():
         pair = (control.accuracy, audit.controlled_controls[name].accuracy)
@@ -73,26 +73,70 @@ def audit_tables(audit: Audit) -> list[Table]:
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = []
-    for name, view in comparison.views.items():
-        rows = [
-            [
-                label + "†" * each.too_few_families,
-                interval(each.accuracy),
-                interval(each.auc),
-                each.verdict or NONE,
-            ]
-            for label, each in [("All", view), *view.by_group.items(), *view.by_relation.items()]
-        ]
-        title = (
-            f"{comparison.first} less {comparison.second} · {name} view · "
-            f"{comparison.standing.upper()}"
-        )
-        tables.append(Table(title, ["", "Accuracy", "AUC", "More accurate"], rows))
-    tables[-1].notes = [
-        (
-            "Points, with paired 95% intervals over families. Rows are not corrected for one "
-            "another, and seeds vary too."
-        ),
-        THIN,
+    for view in comparison.views:
+        mark = f"{view} view · {comparison.standing.upper()}"
+        tables.append(_methods_table(comparison.methods, view, mark))
+        if len(comparison.pairs) == 1:
+            tables.append(_breakdown(comparison, view, mark))
+        tables.append(_pairs_table(comparison.pairs, view, mark))
+    tables[-1].notes += [
+        "Differences are in points, with paired 95% intervals over families and seeds. The gaps "
+        "are between the groups that have enough families. A tie is no evidence of equality.",
+        *comparison.notes,
     ]
     return tables
+
+
+def _methods_table(methods: list[Compared], view: str, mark: str) -> Table:
+    table = Table(f"Methods · {mark}", ["Method", "Seeds", "Accuracy", "Fairness gap", "Fairness"])
+    for method in methods:
+        own = method.views[view]
+        figures = interval(own.accuracy), interval(own.fairness_gap), own.verdict or NONE
+        table.rows.append([method.name, str(method.seeds), *figures])
+        table.notes += [f"{method.name}. {own.explanation}"] * bool(own.explanation)
+    return table
+
+
+def _breakdown(two: TwoMethods, view: str, mark: str) -> Table:
+    found = two.views[view]
+    rows = [
+        [
+            label + "†" * each.too_few_families,
+            interval(each.accuracy),
+            _p(each.accuracy.p_value),
+            *map(interval, (each.fmr, each.fnmr, each.auc)),
+            each.verdict or NONE,
+        ]
+        for label, each in [("All", found), *found.by_group.items(), *found.by_relation.items()]
+    ]
+    return Table(
+        f"{two.first} less {two.second} · {mark}",
+        ["", "Accuracy", "p", "FMR", "FNMR", "AUC", "More accurate"],
+        rows,
+        [f"Rows are not corrected for one another. {THIN}"],
+    )
+
+
+def _pairs_table(pairs: list[TwoMethods], view: str, mark: str) -> Table:
+    gaps = ["FMR gap", "FNMR gap", "Fairness gap"]
+    columns = ["", "Accuracy", "p", "More accurate", *gaps, "p", "Fairer"]
+    table = Table(f"Differences · {mark}", columns)
+    for two in pairs:
+        found = two.views[view]
+        table.rows.append(
+            [
+                f"{two.first} less {two.second}",
+                interval(found.accuracy),
+                _p(found.adjusted_p_values["accuracy"]),
+                found.verdict or NONE,
+                *map(interval, (found.fmr_gap, found.fnmr_gap, found.fairness_gap)),
+                _p(found.adjusted_p_values["fairness_gap"]),
+                found.fairer or NONE,
+            ]
+        )
+    table.notes = ["Each p has Holm's correction for the other rows."] * (len(pairs) > 1)
+    return table
+
+
+def _p(value: float | None) -> str:
+    return NONE if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"

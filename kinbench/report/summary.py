@@ -1,14 +1,16 @@
 """The few figures of a result that matter most, as tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 
+from kinbench.data.controlled import FAMILY_CAP
 from kinbench.data.protocol_file import PublishedTable
+from kinbench.errors import examples
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.controls import TITLES
-from kinbench.stats.fairness import verdict_of
+from kinbench.stats.fairness import with_current_verdict
 from kinbench.stats.retrieval import RANKS
 
 NONE = "–"
@@ -24,9 +26,9 @@ def percent(value: float | None, digits: int = 1) -> str:
     return NONE if value is None else f"{100 * value:.{digits}f}"
 
 
-def interval(estimate: Estimate) -> str:
-    if estimate.low is None:
-        return percent(estimate.value)
+def interval(estimate: Estimate | None) -> str:
+    if estimate is None or estimate.low is None:
+        return percent(estimate.value if estimate else None)
     return f"{percent(estimate.value)} ({percent(estimate.low)} to {percent(estimate.high)})"
 
 
@@ -39,6 +41,7 @@ def heading(result: Result) -> str:
     parts += [
         result.budget and f"{result.budget} budget",
         None if result.seed is None else f"seed {result.seed}",
+        " × ".join(result.grouped_by) and f"by {' × '.join(result.grouped_by)}",
     ]
     return " · ".join(
         filter(None, [*parts, result.trained_on and f"trained on {result.trained_on}"])
@@ -48,6 +51,21 @@ def heading(result: Result) -> str:
 def strongest_control(view: View) -> str:
     found = view.strongest_control
     return f"{TITLES.get(found[0], found[0])}: {interval(found[1])}" if found else NONE
+
+
+def floor_note(controlled: View) -> str:
+    if not (found := controlled.strongest_control):
+        return ""
+    return (
+        f"The floor is {interval(found[1])}: the controlled accuracy of the strongest control, "
+        f"{TITLES.get(found[0], found[0])}, which cannot see kinship."
+    )
+
+
+def seeds_note(methods: Mapping[str, Sequence[Result]]) -> str:
+    alone = [name for name, runs in methods.items() if len(runs) == 1 and runs[0].may_vary_by_seed]
+    note = f"With one seed, the spread over seeds is unknown and left out: {examples(alone)}."
+    return note * bool(alone)
 
 
 def search_figures(found: Retrieval) -> dict[str, str]:
@@ -60,7 +78,7 @@ def search_figures(found: Retrieval) -> dict[str, str]:
 
 
 def result_table(result: Result) -> Table:
-    views = [result.views[name] for name in VIEWS]
+    views = [with_current_verdict(result.views[name]) for name in VIEWS]
     table = Table(heading(result), ["", "Published view", "Controlled view"], notes=[UNITS])
 
     def add(label: str, figure: Callable[[View], str]) -> None:
@@ -87,8 +105,11 @@ def result_table(result: Result) -> Table:
     if len(views[0].by_group) > 1:
         add("Std across groups", lambda view: percent(view.group_std.value))
         add("  noise floor (95% limit)", _floor)
-        add("Fairness verdict", lambda view: verdict_of(view.by_group) or "too few families")
-        table.notes += _behind_verdict(views[1])
+        add("Fairness gap (FMR or FNMR)", lambda view: interval(view.fairness.gap))
+        add("Fairness verdict", lambda view: view.fairness.verdict or "too few families")
+        name, shown = ("Controlled", views[1]) if views[1].pairs else ("Published", views[0])
+        if shown.fairness.explanation:
+            table.notes.append(f"{name} view. {shown.fairness.explanation}")
     if any(view.equalized_odds for view in views):
         before = (view.fairness.equalized_odds_difference.value for view in views)
         fitted = [view.equalized_odds for view in views]
@@ -105,34 +126,15 @@ def result_table(result: Result) -> Table:
     return table
 
 
-def _behind_verdict(view: View) -> list[str]:
-    judged = {name: cell for name, cell in view.by_group.items() if not cell.too_few_families}
-    if len(judged) < 2:
-        return []
-
-    def extremes(rate: str) -> str:
-        rates = sorted((getattr(cell, rate).value or 0, name) for name, cell in judged.items())
-        return " to ".join(f"{percent(value)} ({name})" for value, name in (rates[0], rates[-1]))
-
-    rest = ", ".join(name for name in view.by_group if name not in judged)
-    return [
-        f"Controlled, false matches run from {extremes('fmr')}, and false non-matches from "
-        f"{extremes('fnmr')}." + f" Not judged: {rest}." * bool(rest)
-    ]
-
-
 def _floor(view: View) -> str:
     floor = view.noise_floor
     if floor.exceeded is None:
         return NONE
-    return (
-        f"{percent(floor.expected)} ({percent(floor.limit)}), "
-        f"{'exceeded' if floor.exceeded else 'not exceeded'}"
-    )
+    return f"{percent(floor.expected)} ({percent(floor.limit)})"
 
 
 def _caveats(result: Result) -> list[str]:
-    notes = []
+    notes = list(result.notes)
     if result.synthetic:
         notes.append("These faces are drawn. The figures say nothing about real faces.")
     if result.views.controlled.construction == "matched":
@@ -143,7 +145,12 @@ def _caveats(result: Result) -> list[str]:
     if alone := result.views.controlled.left_out.get("no_partner"):
         notes.append(
             f"The controlled view leaves out {alone:,} kin pairs that have no non-kin partner "
-            "of their relation and group."
+            "of their relation, group and dataset."
+        )
+    if surplus := result.views.controlled.left_out.get("large_family"):
+        notes.append(
+            f"The controlled view keeps up to {FAMILY_CAP} kin pairs of a family, so that large "
+            f"families do not decide the figures. That leaves out {surplus:,}."
         )
     if missed := result.faces.get("not_detected"):
         notes.append(
@@ -162,8 +169,11 @@ def overview_table(results: Sequence[Result]) -> Table:
     title = " · ".join([first.protocol, first.standing.upper(), *backbones])
     table = Table(
         title,
-        ["Method", "Seed", "Published", "Controlled", "AUC", "Std"],
-        notes=[f"{UNITS} AUC and Std (across groups) are the controlled view's."],
+        ["Method", "Seed", "Published", "Controlled", "AUC", "Std", "Gap", "Fairness"],
+        notes=[
+            f"{UNITS} The last four columns are the controlled view's. Std is of the groups' "
+            "accuracies, and Gap is the larger of their gaps in FMR and in FNMR."
+        ],
     )
     by_method: dict[str, list[float]] = {}
     for result in results:
@@ -173,12 +183,19 @@ def overview_table(results: Sequence[Result]) -> Table:
             interval(controlled.accuracy),
             percent(controlled.auc.value),
             percent(controlled.group_std.value),
+            percent(gap.value if (gap := controlled.fairness.gap) else None),
+            controlled.fairness.verdict or NONE,
         )
         table.rows.append([result.method, str(result.seed), *figures])
         if controlled.accuracy.value is not None:
             by_method.setdefault(result.method, []).append(controlled.accuracy.value)
     table.rows.append(
-        ["Strongest control", "", *(strongest_control(first.views[view]) for view in VIEWS), "", ""]
+        [
+            "Strongest control",
+            "",
+            *(strongest_control(first.views[view]) for view in VIEWS),
+            *[""] * 4,
+        ]
     )
     if first.views.published.retrieval:
         table.columns += ["Published mAP", "Controlled mAP"]

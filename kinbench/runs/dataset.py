@@ -1,5 +1,6 @@
 """A protocol applied to a data folder: its splits, checked, and the images that they name."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,15 @@ from kinbench.backbones.packs import DEFAULT_PACK, pack_model
 from kinbench.data.controlled import controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
 from kinbench.data.names import IMAGE_SUFFIXES
-from kinbench.data.pairs import COMPANIONS, FACES, FAMILIES, distinct, links_of, structure_digest
+from kinbench.data.pairs import (
+    COMPANIONS,
+    FACES,
+    FAMILIES,
+    distinct,
+    extra_columns,
+    links_of,
+    structure_digest,
+)
 from kinbench.data.root import DataRoot
 from kinbench.data.store import Align, Faces, image_id, load_faces
 from kinbench.errors import KinbenchError, examples
@@ -126,8 +135,14 @@ class Dataset:
 
     @cached_property
     def names_digest(self) -> str:
+        """Of what a run's scores store and its figures do not depend on."""
         families = [distinct(table, FAMILIES) for _, table in self.tables()]
-        return digest_of([self._names_by_table, families])
+        extras = [
+            (name, hashlib.sha256(pd.util.hash_pandas_object(table[name]).to_numpy()).hexdigest())
+            for _, table in self.tables()
+            for name in extra_columns(table)
+        ]
+        return digest_of([self._names_by_table, families, extras])
 
     def missing_images(self) -> list[str]:
         files = self.files
@@ -141,7 +156,7 @@ class Dataset:
         """Every pair that a run scores on one fold, in the protocol's order."""
         parts = []
         for role, pairs in _scored(self.splits[fold], trained).items():
-            controlled = controlled_pairs(pairs, self.protocol.spec.version)
+            controlled = controlled_pairs(pairs)
             for view, table in (("published", pairs), ("controlled", controlled)):
                 parts.append(table.assign(fold=fold, role=role, view=view))
         return pd.concat(parts, ignore_index=True).drop(columns=["file", "line"])

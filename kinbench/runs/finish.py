@@ -46,9 +46,8 @@ def _write(job: Job, rule: str) -> None:
         for fold in job.folds
     ]
     files = (work_file(job, fold, f"{rule}.parquet") for fold in job.folds)
-    numbered = Numbered.of(
-        pd.concat((read_table(file, SCORE_COLUMNS) for file in files), ignore_index=True)
-    )
+    tables = (read_table(file, SCORE_COLUMNS, and_others=True) for file in files)
+    numbered = Numbered.of(pd.concat(tables, ignore_index=True))
     scores = numbered.pairs
     weights = job.spec.weights_sha256 or job.spec.backbone_name
     spec = job.spec_for(rule).model_copy(
@@ -63,6 +62,7 @@ def _write(job: Job, rule: str) -> None:
     result = Result(
         **headline(spec),
         about=job.method.about,
+        notes=dataset.protocol.notes(dataset.root),
         views=views_of(scores),
         angles=angles,
         angle_std=angle_std(angles),

@@ -1,6 +1,6 @@
 """The files of a run. result.json is written last, so a run that has it is whole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -13,16 +13,20 @@ from filelock import FileLock, Timeout
 from pyarrow import parquet
 
 from kinbench.data.delimited import MAX_ROWS
+from kinbench.data.numbering import Conversion
+from kinbench.data.pairs import EXTRA
 from kinbench.errors import KinbenchError
 from kinbench.files import replacing, write_text
 from kinbench.progress import say
 from kinbench.result import LogLine, Result, require_version
+from kinbench.stats.context import CONTEXT
 
 TABLE_VERSION = 1
 MAX_TABLE_ROWS = 4 * MAX_ROWS
 _ROWS_AT_ONCE = 2**19
-type Conversion = Callable[[pd.DataFrame], pd.DataFrame]
 RESULT, SCORES, LOG, REPORT = "result.json", "scores.parquet", "log.jsonl", "report.html"
+# The method's name in a result of `kinbench score`, if the user gives none.
+UNNAMED = "scores"
 SCORE_COLUMNS = [
     *("fold", "role", "view", "first", "second", "label", "score", "relation", "subset"),
     *("group", "second_group", "first_family", "second_family", "companions", "colour_distance"),
@@ -49,13 +53,20 @@ def write_table(path: Path, table: pd.DataFrame, as_text: Conversion = lambda ro
             file.write_table(part(start, _ROWS_AT_ONCE))
 
 
-def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
+def stored_scores(scores: pd.DataFrame) -> pd.DataFrame:
+    """The columns that every table of scores has, and those that only some have."""
+    return scores[[*SCORE_COLUMNS, *scores.filter(regex=f"^({CONTEXT}|{EXTRA})")]]
+
+
+def read_table(path: Path, columns: list[str], *, and_others: bool = False) -> pd.DataFrame:
     try:
         with parquet.ParquetFile(path) as file:
             version = (file.schema_arrow.metadata or {}).get(b"schema_version")
             require_version(path, {"schema_version": version and int(version)}, TABLE_VERSION)
             if file.metadata.num_rows > MAX_TABLE_ROWS:
                 raise KinbenchError(f"{path} has more rows than the limit of {MAX_TABLE_ROWS:,}.")
+            if and_others:
+                columns = list(dict.fromkeys([*columns, *file.schema_arrow.names]))
             return file.read(columns).to_pandas()[columns]
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise KinbenchError(f"{path} is missing or damaged: {error}") from error
@@ -72,8 +83,8 @@ def write_run(
     """The caller must hold the folder's lock."""
     from kinbench.report.html import report_page
 
-    stored, page = result.stored_json(), report_page(result, scores, log, **for_report)
-    write_table(folder / SCORES, scores[SCORE_COLUMNS], as_text)
+    stored, page = result.stored_json(), report_page(result, scores, log, as_text, **for_report)
+    write_table(folder / SCORES, stored_scores(scores), as_text)
     if result.protocol_version is not None:
         write_text(folder / LOG, "".join(line.model_dump_json() + "\n" for line in log))
     write_text(folder / REPORT, page)
@@ -89,7 +100,7 @@ def read_scores(run: Result | str | Path) -> pd.DataFrame:
     folder = read_result(run).folder
     if folder is None:
         raise KinbenchError("This result was not saved. Pass `out` to kinbench.score to keep it.")
-    return read_table(folder / SCORES, SCORE_COLUMNS)
+    return read_table(folder / SCORES, SCORE_COLUMNS, and_others=True)
 
 
 def versions(*packages: str) -> dict[str, str]:

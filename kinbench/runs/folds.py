@@ -1,7 +1,9 @@
 """Trains and scores one fold of a job. Each finished piece is on disk, and is not done again."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ from torch.nn import functional
 
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints, distributed, selection
+from kinbench.engine.faces import DeviceFaces
+from kinbench.engine.independence import refuse_dependent_scores
 from kinbench.engine.methods import BackboneUse, training_info
 from kinbench.engine.scoring import Scored, Scorer
 from kinbench.engine.trainer import Plan, Trainer
@@ -20,10 +24,11 @@ from kinbench.method import TrainingInfo
 from kinbench.protocol import family_folds
 from kinbench.report.projection import Projection, project
 from kinbench.result import Angles, LogLine, Record
-from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, write_table
+from kinbench.runs.folder import RESULT, locked, stored_scores, write_table
 from kinbench.runs.job import Job
 from kinbench.runs.source import seen_in
 from kinbench.stats.angles import angles_of, kin_faces
+from kinbench.stats.context import CONTEXT, border_features, context_scores
 from kinbench.stats.controls import colour_distances
 
 
@@ -136,15 +141,10 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         file = job.checkpoint(rule, fold, member)
         sections, description = checkpoints.load(file)
         use.seen |= description.get("uses_backbone", False)
-        scorer = job.scorer(
-            TrainingInfo(**description["training"]), job.spec.seed + 1000 * member, use
-        )
-        try:
-            scorer.method.load_state_dict(sections["model"])
-        except RuntimeError as error:
-            raise KinbenchError(f"{file} does not fit the method as it is now. {error}") from error
-        scorer.freeze_stem(description["frozen_layers"])
+        restored = partial(_restored, job, member, file, sections["model"], description, use)
+        scorer = restored()
         scored = scorer.score(pairs)
+        refuse_dependent_scores(restored(), pairs, scored.scores)
         scores.append(scored.scores)
         embeddings.append(_embeddings(scorer, scored, faces["name"].tolist()))
         log += description["log"]
@@ -152,9 +152,8 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
 
     def save() -> None:
         store = scorer.faces.store
-        colours = colour_distances(store.colours, *scorer.faces.sides(pairs))
-        table = pairs.assign(score=np.mean(scores, axis=0), colour_distance=colours)
-        write_table(work_file(job, fold, f"{rule}.parquet"), table[SCORE_COLUMNS])
+        table = pairs.assign(score=np.mean(scores, axis=0), **_for_controls(scorer.faces, pairs))
+        write_table(work_file(job, fold, f"{rule}.parquet"), stored_scores(table))
         # Side by side, the members' unit vectors have the mean of their cosines as their cosine.
         joined = np.hstack(embeddings)
         outcome = FoldOutcome(
@@ -169,6 +168,35 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         write_text(work_file(job, fold, f"{rule}.json"), outcome.model_dump_json())
 
     distributed.from_leader(save)
+
+
+def _restored(
+    job: Job,
+    member: int,
+    file: Path,
+    weights: checkpoints.Weights,
+    description: dict[str, Any],
+    use: BackboneUse,
+) -> Scorer:
+    scorer = job.scorer(TrainingInfo(**description["training"]), job.spec.seed + 1000 * member, use)
+    try:
+        scorer.method.load_state_dict(weights)
+    except RuntimeError as error:
+        raise KinbenchError(f"{file} does not fit the method as it is now. {error}") from error
+    scorer.freeze_stem(description["frozen_layers"])
+    return scorer
+
+
+def _for_controls(faces: DeviceFaces, pairs: pd.DataFrame) -> dict[str, np.ndarray]:
+    """What the controls that need the images know of each pair."""
+    sides = faces.sides(pairs)
+    numbers, places = np.unique(sides, return_inverse=True)
+    parts = np.array_split(numbers, 1 + len(numbers) // 64)
+    borders = np.concatenate([border_features(faces.store.take(part)) for part in parts])
+    return {
+        "colour_distance": colour_distances(faces.store.colours, *sides),
+        f"{CONTEXT}score": context_scores(pairs, borders, *places),
+    }
 
 
 @torch.no_grad()

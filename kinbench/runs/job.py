@@ -13,6 +13,7 @@ from kinbench.engine import distributed
 from kinbench.engine.methods import BackboneUse, build, configure, load_method
 from kinbench.engine.scoring import Scorer
 from kinbench.errors import KinbenchError, NotApplicable, unknown_name
+from kinbench.files import digest_of
 from kinbench.method import Method, TrainingInfo
 from kinbench.runs.folder import MAX_TABLE_ROWS
 from kinbench.runs.session import Session, absolute
@@ -59,6 +60,7 @@ class Job:
             "method_name": name,
             "method_digest": plugin_source.digest(sources),
             "config": values,
+            "config_digest": digest_of(values),
             "steps": values["steps"],
             "harness_digest": plugin_source.digest(harness),
             "torch_version": str(torch.__version__),

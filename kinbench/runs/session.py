@@ -7,6 +7,7 @@ from typing import Any
 from kinbench import plugin_source
 from kinbench.backbones.catalogue import detector_beside, find_backbone
 from kinbench.backbones.packs import PACKS, pack_model
+from kinbench.data.controlled import CONTROLLED_VERSION
 from kinbench.data.pairs import distinct
 from kinbench.data.store import Faces
 from kinbench.engine.device import Device
@@ -50,6 +51,7 @@ class Session:
             "data": None if protocol.own_data() else str(dataset.root.path),
             "protocol_name": dataset.name,
             "protocol_version": protocol.spec.version,
+            "controlled_version": CONTROLLED_VERSION,
             "official_lists": dataset.official and not (source and not source.spec.official_lists),
             "synthetic": protocol.synthetic or bool(source and source.spec.synthetic),
             "lists_digest": dataset.lists_digest,

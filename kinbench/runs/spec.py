@@ -84,10 +84,13 @@ class RunSpec(RunOptions):
     method_name: Annotated[str, KEY]
     method_digest: Annotated[str | None, KEY, ROW] = None
     config: Annotated[dict[str, Any], KEY, ROW]
+    # The key sees `config` as an entry shows it, without folders. This covers the folders.
+    config_digest: Annotated[str | None, KEY] = None
     steps: Annotated[int | None, RANKING] = None
 
     protocol_name: Annotated[str, KEY, RANKING]
     protocol_version: Annotated[int | None, KEY, RANKING]
+    controlled_version: Annotated[int, KEY, RANKING] = 1
     official_lists: Annotated[bool, KEY, RANKING]
     synthetic: Annotated[bool, KEY, RANKING]
     lists_digest: Annotated[str | None, KEY, RANKING]
@@ -125,7 +128,7 @@ class RunSpec(RunOptions):
 
     @property
     def key(self) -> str:
-        return digest_of(self.marked(KEY))
+        return digest_of(self.marked(KEY) | {"config": _file_name(self.config)})
 
     @property
     def conditions(self) -> str:

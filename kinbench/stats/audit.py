@@ -63,6 +63,7 @@ class Overlap(Record):
 class Audit(Record):
     subject: str
     standing: str | None
+    notes: list[str]
     # On the test pairs as listed, and on the controlled view made from them.
     controls: dict[str, Control]
     controlled_controls: dict[str, Control]
@@ -82,7 +83,7 @@ def overlap_of(tables: dict[str, pd.DataFrame], roles: tuple[str, str]) -> Overl
     )
 
 
-def audit_list(pairs: pd.DataFrame) -> ListAudit:
+def audit_list(pairs: pd.DataFrame, groups: pd.Series) -> ListAudit:
     label, keys = pairs["label"].to_numpy(), unordered_keys(pairs)
     links = links_of(pairs)
     person = person_codes(face_origins(pairs, links, "person"))
@@ -106,9 +107,7 @@ def audit_list(pairs: pd.DataFrame) -> ListAudit:
             labelled & pairs["group"].ne(pairs["second_group"]) & ~label
         ).sum(),
         row_order=_row_order(label),
-        groups={
-            name: _group_size(pairs.take(rows)) for name, rows in rows_by(pairs["group"]).items()
-        },
+        groups={name: _group_size(pairs.take(rows)) for name, rows in rows_by(groups).items()},
     )
 
 

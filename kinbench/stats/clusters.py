@@ -5,13 +5,14 @@ one family at a time; docs/statistics.md has the formulas and their simulated co
 """
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from kinbench.result import Estimate
+from kinbench.stats.uncertainty import Tested, Uncertainty, tested
 
 ENOUGH_FAMILIES = 10
 _ONE_FAMILY = "an interval needs two families or more"
@@ -93,18 +94,27 @@ class Clusters:
 
     def share(self, happened: np.ndarray) -> Estimate:
         values = happened.astype(float)
-        return self.rate(float(values.mean()), self.centred(values) / len(values))
+        return self.rate(float(values.mean()), self.influence_on_mean(values))
 
-    def difference(self, value: float, influence: np.ndarray) -> Estimate:
-        """A t interval for the difference between two rates measured on these same pairs."""
+    def uncertainty(self, influence: np.ndarray) -> Uncertainty:
+        return Uncertainty(self.variance(influence), self.degrees_of_freedom)
+
+    def influence_on_mean(self, values: np.ndarray) -> np.ndarray:
+        return self.centred(values) / len(values)
+
+    def difference(
+        self, value: float, influence: np.ndarray, *seeds: Sequence[float] | np.ndarray
+    ) -> Tested:
+        """Between two methods' rates on these same pairs. `seeds` are each one's rates by seed."""
         if self.families < 2:
-            return Estimate(value=value, reason=_ONE_FAMILY)
-        half = self._quantile * math.sqrt(self.variance(influence))
-        return Estimate(value=value, low=max(value - half, -1), high=min(value + half, 1))
+            return Tested(value=value, reason=_ONE_FAMILY)
+        return tested(value, sum(map(Uncertainty.of_mean, seeds), self.uncertainty(influence)))
 
-    def mean_difference(self, differences: np.ndarray) -> Estimate:
+    def mean_difference(
+        self, differences: np.ndarray, *seeds: Sequence[float] | np.ndarray
+    ) -> Tested:
         return self.difference(
-            float(differences.mean()), self.centred(differences) / len(differences)
+            float(differences.mean()), self.influence_on_mean(differences), *seeds
         )
 
     @cached_property
@@ -114,7 +124,7 @@ class Clusters:
 
     @cached_property
     def _quantile(self) -> float:
-        return float(stdtrit(self.degrees_of_freedom, 0.975))
+        return Uncertainty(1, self.degrees_of_freedom).quantile()
 
     @cached_property
     def _remaining(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -9,6 +9,7 @@ from kinbench.data.pairs import FAMILIES, deal_families, face_origins, links_of
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
+from kinbench.stats.context import CONTEXT, context_weights
 from kinbench.stats.roc import Roc
 
 TITLES = {
@@ -18,7 +19,9 @@ TITLES = {
     "relation_only": "relation only",
     "one_face": "one face only",
     "mean_colour": "mean colour",
+    "context": "context",
 }
+NEED_IMAGES = ("mean_colour", "context")
 _FIELDS = ("source", "photo")
 
 
@@ -85,12 +88,22 @@ def _one_face(fit: _Pairs, test: _Pairs) -> np.ndarray:
 
 
 def _mean_colour(fit: _Pairs, test: _Pairs) -> np.ndarray:
-    if "colour_distance" not in test.table:
+    fitted, tested = (each[:, 0] for each in _from_images(fit, test, "colour_distance"))
+    return -tested >= Roc.of(fit.label, -fitted).youden_threshold
+
+
+def _context(fit: _Pairs, test: _Pairs) -> np.ndarray:
+    fitted, tested = _from_images(fit, test, CONTEXT)
+    weights = context_weights(fitted, fit.label)
+    return tested @ weights >= Roc.of(fit.label, fitted @ weights).youden_threshold
+
+
+def _from_images(fit: _Pairs, test: _Pairs, prefix: str) -> list[np.ndarray]:
+    if not (columns := [name for name in test.table if name.startswith(prefix)]):
         raise _Unavailable("needs the images")
     if fit.label.all() or not fit.label.any():
         raise _Unavailable("needs both labels to fit")
-    threshold = Roc.of(fit.label, -fit.table["colour_distance"].to_numpy()).youden_threshold
-    return -test.table["colour_distance"].to_numpy() >= threshold
+    return [each.table[columns].to_numpy() for each in (fit, test)]
 
 
 _RULES: dict[str, Callable[[_Pairs, _Pairs], np.ndarray]] = {
@@ -100,6 +113,7 @@ _RULES: dict[str, Callable[[_Pairs, _Pairs], np.ndarray]] = {
     "relation_only": _relation_only,
     "one_face": _one_face,
     "mean_colour": _mean_colour,
+    "context": _context,
 }
 
 

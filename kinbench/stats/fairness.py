@@ -3,17 +3,25 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
-from typing import Literal
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from kinbench.result import Cell, Estimate, Fairness, NoiseFloor
+from kinbench.errors import examples
+from kinbench.result import Cell, Estimate, Fairness, NoiseFloor, View
 from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
 from kinbench.stats.noise_floor import FairMethod
 
 TOO_FEW_GROUPS = "needs two groups or more"
+TOO_FEW_FAMILIES = f"needs two groups with {ENOUGH_FAMILIES} effective families"
 SMALL_GAP = 0.1
+_VERDICTS = {
+    "gap": "The groups' errors differ by more than chance",
+    "small": f"The groups' errors are shown to differ by under {100 * SMALL_GAP:.0f} points",
+    "undecided": "A gap between the groups is neither shown nor ruled out",
+    None: "Fewer than two groups have enough families for a verdict",
+}
 _NO_INTERVAL = "a ratio of rates has no interval here"
 
 
@@ -29,10 +37,8 @@ def std_estimate(floor: NoiseFloor) -> Estimate:
 
 
 def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> Fairness:
-    enough = [name for name, cell in groups.items() if not cell.too_few_families]
-    floor = NoiseFloor(
-        groups=enough, reason=f"needs two groups with {ENOUGH_FAMILIES} effective families"
-    )
+    enough = list(judged(groups))
+    floor = NoiseFloor(groups=enough, reason=TOO_FEW_FAMILIES)
     if fair_method and len(enough) > 1:
         floor = fair_method.floor(enough)
     fmr, fnmr = [cell.fmr for cell in groups.values()], [cell.fnmr for cell in groups.values()]
@@ -50,21 +56,50 @@ def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> F
         skewed_error_ratio=_ratio(errors),
         inequity_rate=_mean_of(ratios, geometric=True),
         garbe=_mean_of(ginis, geometric=False),
-        verdict=verdict_of(groups),
         verdict_floor=floor,
+        **judgement_of(groups),
     )
 
 
-def verdict_of(groups: Mapping[str, Cell]) -> Literal["gap", "small", "undecided"] | None:
-    """By the FMR and FNMR gaps among the groups with enough families, if there are two."""
-    judged = {name: cell for name, cell in groups.items() if not cell.too_few_families}
-    if len(judged) < 2:
+def judged[C: Cell](groups: Mapping[str, C]) -> dict[str, C]:
+    return {name: cell for name, cell in groups.items() if not cell.too_few_families}
+
+
+def judgement_of(groups: Mapping[str, Cell]) -> dict[str, Any]:
+    """The fields of a Fairness that judge the groups with enough families, if there are two."""
+    widest, verdict = undefined(TOO_FEW_FAMILIES), None
+    if len(enough := judged(groups)) > 1:
+        widest, gaps = equalized_odds_difference(enough), _gaps(enough)
+        shown_small = all(each.high is not None and each.high < SMALL_GAP for each in gaps)
+        shown = any(each.low for each in gaps)
+        verdict = "gap" if shown else "small" if shown_small else "undecided"
+    return {"verdict": verdict, "gap": widest, "explanation": explanation_of(verdict, groups)}
+
+
+def explanation_of(verdict: str | None, groups: Mapping[str, Cell], seeds: str = "") -> str | None:
+    if len(groups) < 2:
         return None
-    gaps = _gaps(judged)
-    if any(each.low for each in gaps):
-        return "gap"
-    shown_small = (each.high is not None and each.high < SMALL_GAP for each in gaps)
-    return "small" if all(shown_small) else "undecided"
+    shown = judged(groups) if verdict else groups
+
+    def extremes(rate: str) -> str:
+        rates = ((getattr(cell, rate).value, name) for name, cell in shown.items())
+        known = sorted(each for each in rates if each[0] is not None)
+        ends = (f"{100 * value:.1f}% ({name})" for value, name in (*known[:1], *known[-1:]))
+        return " to ".join(ends) or "no group"
+
+    rest = [name for name in groups if name not in shown]
+    return (
+        f"{_VERDICTS[verdict]}{seeds}: false matches run from {extremes('fmr')}, and false "
+        f"non-matches from {extremes('fnmr')}"
+        + f"; not judged, for too few families: {examples(rest, 10)}" * bool(rest)
+        + "."
+    )
+
+
+def with_current_verdict(view: View) -> View:
+    """Results of version 1 stored a verdict by another rule, and no gap."""
+    fairness = view.fairness.model_copy(update=judgement_of(view.by_group))
+    return view if view.fairness.gap else view.model_copy(update={"fairness": fairness})
 
 
 def _gaps(groups: Mapping[str, Cell]) -> list[Estimate]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinbench.data.controlled import usable
-from kinbench.data.pairs import RELATIONS, share_origin
+from kinbench.data.controlled import left_out
+from kinbench.data.pairs import RELATIONS
 from kinbench.result import VIEWS, Cell, Group, NoiseFloor, View, Views
 from kinbench.stats.cells import Outcomes, cell_of, rows_by
 from kinbench.stats.controls import controls_of
@@ -98,13 +98,7 @@ def views_of(scores: pd.DataFrame, controlled_by: str = "permuted") -> Views:
     tested = scores[scores["view"].eq("published") & scores["role"].eq("test")]
     for name, retrieval in retrieval_of(tested).items():
         views[name].retrieval = retrieval
-    listed = tested[tested["label"]]
-    same_photo, distinct = int(share_origin(listed, "photo").sum()), len(usable(listed))
-    views["controlled"].left_out = {
-        "same_photograph": same_photo,
-        "repeated": len(listed) - same_photo - distinct,
-        "no_partner": max(distinct - views["controlled"].kin_pairs, 0),
-    }
+    views["controlled"].left_out = left_out(tested[tested["label"]], views["controlled"].kin_pairs)
     return Views(**views)
 
 

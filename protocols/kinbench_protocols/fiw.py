@@ -15,11 +15,7 @@ class FIW(Protocol):
         return [] if self._only_trees(data) else super().missing(data)
 
     def splits(self, data: DataRoot) -> list[Split]:
-        split = (
-            splits_from_trees(data, self.spec.version)
-            if self._only_trees(data)
-            else super().splits(data)[0]
-        )
+        split = splits_from_trees(data) if self._only_trees(data) else super().splits(data)[0]
         races = races_of(self, data)
         return [split.map(lambda pairs: with_races(pairs, races))]
 
@@ -59,9 +55,14 @@ def with_races(pairs: pd.DataFrame, races: pd.Series) -> pd.DataFrame:
     )
 
 
+def is_anonymous(families: pd.Series) -> pd.Series:
+    """Where paths name no family, a pair table names it after one of its faces."""
+    return families.str.startswith("family of")
+
+
 def _key(pairs: pd.DataFrame, side: str) -> pd.Series:
     family = pairs[f"{side}_family"]
-    return family.mask(family.str.startswith("family of"), pairs[side].str.lower())
+    return family.mask(is_anonymous(family), pairs[side].str.lower())
 
 
 def _look_up(keys: pd.Series, values: pd.Series) -> pd.Series:

@@ -46,9 +46,7 @@ class FIWRetrieval(Protocol):
             test = every_pair(*search_within(tested, data))
         probes_of_kin, relatives = search_within(kin, data)
         found = probes_of_kin.merge(relatives, left_on="first_family", right_on="second_family")
-        validation = with_non_kin(
-            pair_table(found.assign(label=True)), seed=self.spec.version, match=["relation"]
-        )
+        validation = with_non_kin(pair_table(found.assign(label=True)), match=["relation"])
         return [Split(train, validation, validation, test)]
 
     def is_official(self, data: DataRoot) -> bool:

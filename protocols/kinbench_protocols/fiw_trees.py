@@ -28,9 +28,9 @@ _TAGS = {
 _OPPOSITE = {1: 4, 3: 6}
 
 
-def splits_from_trees(data: DataRoot, seed: int) -> Split:
+def splits_from_trees(data: DataRoot) -> Split:
     """Three fifths of the families train, a fifth validate and a fifth test."""
-    random = np.random.RandomState(seed)
+    random = np.random.RandomState(1)
     root = data.find("FIDs") or data.path
     rows = []
     for folder in sorted(root.glob("F[0-9]*")):
@@ -48,8 +48,8 @@ def splits_from_trees(data: DataRoot, seed: int) -> Split:
             ]
     kin = pair_table(pd.DataFrame(rows, columns=["first", "second", "relation"]).assign(label=True))
     test, validation, *train = family_folds(kin)
-    validation = with_non_kin(validation, seed=seed)
-    return Split(pd.concat(train), validation, validation, with_non_kin(test, seed=seed))
+    validation = with_non_kin(validation)
+    return Split(pd.concat(train), validation, validation, with_non_kin(test))
 
 
 def _related(tree: Path) -> Iterator[tuple[int, int, str]]:

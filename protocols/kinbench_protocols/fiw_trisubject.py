@@ -23,7 +23,7 @@ class FIWTrisubject(Protocol):
             test = self._test(data)
         else:
             validation, test = (
-                with_non_kin(kin, seed=self.spec.version, match=["relation"])
+                with_non_kin(kin, match=["relation"])
                 for kin in family_folds(validation[validation["label"]], 2)
             )
         return [Split(train, validation, validation, test)]

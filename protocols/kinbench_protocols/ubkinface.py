@@ -34,9 +34,7 @@ class UBKinFace(Protocol):
         ]
         # As in the papers, a parent's non-kin child may be of any group or gender.
         folds = pair_table(pd.DataFrame(rows)).groupby("fold")
-        return rotate_folds(
-            [with_non_kin(kin, seed=self.spec.version, match=["subset"]) for _, kin in folds]
-        )
+        return rotate_folds([with_non_kin(kin, match=["subset"]) for _, kin in folds])
 
     def _relations(self, data: DataRoot) -> dict[str, str]:
         """The dataset has no relation labels; KinRace's list supplies them."""

@@ -1,6 +1,5 @@
-"""Properties of the samplers and of the controlled view."""
+"""Properties of the samplers."""
 
-from collections import Counter
 from itertools import islice, product
 
 import numpy as np
@@ -8,7 +7,6 @@ import pandas as pd
 from hypothesis import given, strategies as st
 
 from kinbench import KinPairs, PersonPairs, SingleFaces, TrainingSet, pair_table
-from kinbench.data.controlled import controlled_pairs
 
 photo_counts = st.lists(st.integers(1, 3), min_size=2, max_size=9)
 seeds = st.integers(0, 99)
@@ -70,32 +68,3 @@ def test_single_faces_come_in_whole_passes(photos, size, seed):
     training = TrainingSet.of(families(photos))
     stream = np.concatenate([draw.faces for draw in draws(SingleFaces(size), training, seed, 100)])
     assert sorted(stream[: len(training.names)]) == list(range(len(training.names)))
-
-
-@given(photo_counts, seeds)
-def test_the_controlled_view_keeps_its_promises(photos, seed):
-    kin = families(photos)
-    kin["group"] = kin["second_group"] = np.where(kin["first_family"] < "F0005", "x", "y")
-    pairs = controlled_pairs(pd.concat([kin, kin.iloc[:3]]), seed)
-    group_of = dict(zip(kin["second"], kin["group"], strict=True))
-    for (group, relation), cell in kin.groupby(["group", "relation"]):
-        made = pairs[pairs["group"].eq(group) & pairs["relation"].eq(relation)]
-        sizes, non_kin = cell["first_family"].value_counts(), made[~made["label"]]
-        if len(sizes) == 1:
-            assert made.empty
-            continue
-        assert (
-            Counter(non_kin["first"])
-            == Counter(made["first"][made["label"]])
-            == Counter(cell["first"])
-        )
-        assert (non_kin["first"].str[:5] != non_kin["second"].str[:5]).all()
-        assert {group_of[face] for face in non_kin["second"]} == {group}
-        if 2 * sizes.max() <= len(cell):
-            assert Counter(non_kin["second"]) == Counter(cell["second"])
-
-
-def test_pairs_from_one_photograph_are_left_out():
-    kin = families([2, 2])
-    kin.loc[0, "second"] = kin.loc[0, "first"].replace("MID1", "MID3").replace("face0", "face1")
-    assert controlled_pairs(kin, 1)["label"].sum() == len(kin) - 1
