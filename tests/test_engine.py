@@ -27,11 +27,11 @@ from kinbench_baselines.heritable import pooled
 TRAINED = [name for name in registry.built_in("method") if name != "cosine"]
 
 
-def trainer_for(name, backbone, settings=None, *, quick):
+def trainer_for(name, backbone, settings=None, *, quick, precision="auto"):
     dataset, (name, method), device = (
         Dataset.open("demo", None),
         load_method(name),
-        Device.choose("cpu"),
+        Device.choose("cpu", precision),
     )
     training = TrainingSet.of(dataset.splits[0].train)
     config = configure(name, method, settings or {}, quick=quick, from_scratch=quick)
@@ -261,7 +261,7 @@ def test_a_step_taken_a_few_faces_at_a_time_has_the_whole_batchs_gradients(monke
     for faces in (1, 999):
         monkeypatch.setattr(Device, "encoding_batch", lambda *_, faces=faces: faces)
         settings = {"fixed_batch_norm": True, "trained_blocks": 2}
-        trainer = trainer_for("teamcnu", "random:tiny", settings, quick=True)
+        trainer = trainer_for("teamcnu", "random:tiny", settings, quick=True, precision="float32")
         take_a_step(trainer, trainer.stages[0])
         gradients.append([each.grad for each in trainer.method.parameters() if each.requires_grad])
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)

@@ -17,6 +17,7 @@ from kinbench.api.leaderboard import FORMATS, tables_in
 from kinbench.files import digest_of, file_digest
 from kinbench.leaderboard.entry import Entry
 from kinbench.runs.folder import write_table
+from kinbench.runs.provenance import provenance_fields, spec_of
 from kinbench.stats.uncertainty import holm
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "a|b", "[red]", "50%_x", r"\input{x} $y$ *z* é"]
@@ -128,6 +129,68 @@ def test_verify_catches_edited_files(demo_runs, tmp_path):
     )
     done = cli("verify", tmp_path, check=False)
     assert done.returncode == 1 and "was edited" in done.stdout
+
+
+def everywhere(**changes):
+    """Edits a field in the result, in its provenance and in its RunSpec."""
+
+    def edit(result):
+        for part in (result, result["provenance"], result["provenance"].get("spec") or {}):
+            part |= {name: value for name, value in changes.items() if name in part}
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda result: result.update(official_lists=True),
+        lambda result: result.update(backbone="buffalo_l"),
+        lambda result: result.update(budget="paper"),
+        lambda result: result["provenance"]["spec"].update(weights_used="other"),
+        everywhere(official_lists=True),
+        everywhere(synthetic=False),
+        everywhere(backbone="buffalo_l", backbone_name="buffalo_l", weights_used="buffalo_l"),
+        everywhere(budget="paper"),
+        everywhere(seed=1),
+        everywhere(config={"steps": None, "lr": 1}),
+    ],
+)
+def test_verify_catches_an_edited_claim(demo_runs, tmp_path, edit):
+    resealed(kinbench.submit(demo_runs["teamcnu"], tmp_path), edit)
+    assert "contradicts itself or its protocol" in kinbench.verify(tmp_path)[0].problem
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"official_lists": True}, {"backbone": "buffalo_l"}, {"budget": "paper"}, {"seed": 7}],
+)
+def test_verify_catches_an_edited_claim_of_version_1(tmp_path, edit):
+    shutil.copytree(next(COMMITTED.glob("entries/kinrace/teamcnu-*-seed0")), tmp_path / "entry")
+    resealed(tmp_path / "entry", everywhere(**edit))
+    assert "contradicts itself or its protocol" in kinbench.verify(tmp_path)[0].problem
+
+
+def test_one_run_does_not_pass_for_two_seeds(demo_runs, tmp_path):
+    result = demo_runs["teamcnu"]
+    spec = spec_of(result).model_copy(update={"seed": 1})
+    forged = result.provenance.model_copy(update=provenance_fields(spec) | {"key": spec.key})
+    copy = result.model_copy(update={"seed": 1, "provenance": forged})
+    assert kinbench.submit(result, tmp_path / "a") == kinbench.submit(copy, tmp_path / "a")
+    kinbench.submit(copy, tmp_path / "b")
+    first, second = kinbench.verify(tmp_path)
+    assert first.problem is None and "with the same scores" in second.problem
+
+
+def test_a_setting_that_is_a_path_leaves_the_key_checkable(tmp_path):
+    body = "class Config(kinbench.Config):\n    file: str = ''"
+    method = plugin(tmp_path, body, base="Cosine")
+    one, other = (
+        kinbench.run(method=method, settings={"file": f"/{top}/w"}, out=tmp_path, device="cpu")[0]
+        for top in "ab"
+    )
+    kinbench.submit(one, tmp_path / "board")
+    assert one.folder != other.folder and kinbench.verify(tmp_path / "board")[0].problem is None
 
 
 def test_an_entry_cannot_name_a_file_to_run(demo_runs, tmp_path):

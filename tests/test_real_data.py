@@ -1,8 +1,13 @@
 """The reference figures: buffalo_s's cosine under onnxruntime. These need KINBENCH_DATA."""
 
+import pandas as pd
 import pytest
 
 import kinbench
+from kinbench.data.controlled import controlled_pairs
+from kinbench.runs.dataset import Dataset
+from kinbench.stats.cells import clusters_of
+from kinbench.stats.controls import controls_of
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +33,17 @@ def test_kinraces_fiw_part(cosine):
     controls = result.views.controlled.controls
     assert controls["same_group"].accuracy.value == 0.5
     assert controls["one_face"].accuracy.value == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("protocol", ["kinrace", "fiw", "kinrace-cv", "fiw-cv"])
+def test_the_controlled_view_of_real_lists(real_data, protocol):
+    splits = Dataset.from_lists(protocol, real_data).splits
+    folds = [(controlled_pairs(each.validation), controlled_pairs(each.test)) for each in splits]
+    assert max(each.accuracy.value or 0 for each in controls_of(folds).values()) <= 0.52
+    tested = pd.concat(test for _, test in folds)
+    for race in ("African", "Asian", "Caucasian"):
+        families = clusters_of(tested[tested["group"].eq(race)]).effective_families
+        assert families >= (30 if len(folds) > 1 else 10)
 
 
 def test_ub_kinface(cosine):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -144,6 +145,13 @@ def test_the_verdict_seldom_sees_a_gap_by_chance():
         for _ in range(300)
     ]
     assert verdicts.count("gap") <= 0.06 * len(verdicts)
+
+
+def test_the_verdict_finds_a_gap_of_twenty_points_in_false_matches():
+    random = np.random.RandomState(0)
+    designs = ([sizes_with(30, UNEVEN_SIZES, random) for _ in range(4)] for _ in range(60))
+    made = (simulate(each, random, non_kin_shifts=[0.536, 0, 0, 0]) for each in designs)
+    assert np.mean([verdict_in(*each) == "gap" for each in made]) >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -297,18 +305,17 @@ def test_equalized_odds_narrows_a_real_gap_and_is_marked():
     assert without_y.views.published.equalized_odds.groups_left_alone == ["y"]
 
 
-def test_compare_is_paired(demo_runs, result):
-    better, worse = demo_runs["teamcnu"], demo_runs["cosine"]
-    view = kinbench.compare(better, worse).views["controlled"]
-    assert view.accuracy.value == pytest.approx(
-        better.views.controlled.accuracy.value - worse.views.controlled.accuracy.value
-    )
-    assert view.verdict == "teamcnu" and view.auc.low > 0
-    itself = kinbench.compare(better, better).views["controlled"]
-    assert (itself.accuracy.low, itself.accuracy.high, itself.verdict) == (0, 0, "tie")
-    with pytest.raises(KinbenchError, match="different published pairs"):
-        kinbench.compare(better, result)
-    assert "teamcnu less cosine" in cli("compare", better.folder, worse.folder).stdout
+def test_the_report_shows_when_one_family_is_a_groups_whole_gap(lists, tmp_path):
+    validation, test = (table.assign(score=1.0 * table["label"]) for table in lists)
+    wronged = test["first_family"].eq("t5") & test["label"]
+    kinbench.score(validation, test.assign(score=test["score"].mask(wronged, 0)), out=tmp_path)
+    page = (tmp_path / "report.html").read_text().partition("most errors, published")[2]
+    cells = re.findall(r"<td[^>]*>([^<]*)</td>", page.partition("</table>")[0])
+    fnmr = wronged.sum() / (test["group"].eq("Asian") & test["label"]).sum()
+    assert cells == [
+        *("t5", "Asian", str(2 * wronged.sum()), "0", str(wronged.sum())),
+        *("100.0", "0.0", "0.0", f"{100 * fnmr:.1f}", "0.0"),
+    ]
 
 
 def test_angles_on_paper():

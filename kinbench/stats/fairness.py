@@ -6,12 +6,12 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from kinbench.errors import examples
 from kinbench.result import Cell, Estimate, Fairness, NoiseFloor, View
 from kinbench.stats.clusters import ENOUGH_FAMILIES, undefined
 from kinbench.stats.noise_floor import FairMethod
+from kinbench.stats.uncertainty import Uncertainty
 
 TOO_FEW_GROUPS = "needs two groups or more"
 TOO_FEW_FAMILIES = f"needs two groups with {ENOUGH_FAMILIES} effective families"
@@ -52,7 +52,7 @@ def fairness_of(groups: Mapping[str, Cell], fair_method: FairMethod | None) -> F
         worst_accuracy=groups[worst].accuracy if worst else undefined("no groups"),
         fmr_gap=gap(fmr),
         fnmr_gap=gap(fnmr),
-        equalized_odds_difference=equalized_odds_difference(groups),
+        equalized_odds_difference=_larger(_gaps(groups)),
         skewed_error_ratio=_ratio(errors),
         inequity_rate=_mean_of(ratios, geometric=True),
         garbe=_mean_of(ginis, geometric=False),
@@ -69,7 +69,8 @@ def judgement_of(groups: Mapping[str, Cell]) -> dict[str, Any]:
     """The fields of a Fairness that judge the groups with enough families, if there are two."""
     widest, verdict = undefined(TOO_FEW_FAMILIES), None
     if len(enough := judged(groups)) > 1:
-        widest, gaps = equalized_odds_difference(enough), _gaps(enough)
+        gaps = _gaps(enough, [cell.effective_families - 1 for cell in enough.values()])
+        widest = _larger(gaps)
         shown_small = all(each.high is not None and each.high < SMALL_GAP for each in gaps)
         shown = any(each.low for each in gaps)
         verdict = "gap" if shown else "small" if shown_small else "undecided"
@@ -102,33 +103,39 @@ def with_current_verdict(view: View) -> View:
     return view if view.fairness.gap else view.model_copy(update={"fairness": fairness})
 
 
-def _gaps(groups: Mapping[str, Cell]) -> list[Estimate]:
+def _gaps(groups: Mapping[str, Cell], freedom: Sequence[float] = ()) -> list[Estimate]:
     """In FMR and in FNMR, with bounds that hold for both at once."""
-    return [gap([getattr(cell, rate) for cell in groups.values()], 2) for rate in ("fmr", "fnmr")]
+    rates = ([getattr(cell, rate) for cell in groups.values()] for rate in ("fmr", "fnmr"))
+    return [gap(each, 2, freedom) for each in rates]
 
 
-def gap(rates: Sequence[Estimate], comparisons: int = 1) -> Estimate:
-    """Highest less lowest, with bounds from simultaneous intervals on the signed differences."""
+def gap(rates: Sequence[Estimate], kinds: int = 1, freedom: Sequence[float] = ()) -> Estimate:
+    """Highest less lowest, with bounds from simultaneous intervals on the signed differences.
+
+    A rate with few degrees of `freedom` has heavy tails, so its interval is widened more.
+    """
     values = _values(rates)
     if len(values) < 2:
         return undefined(TOO_FEW_GROUPS)
-    value = max(values) - min(values)
-    bounded = [
-        (e.value, e.value - e.low, e.high - e.value)
-        for e in rates
-        if e.value is not None and e.low is not None and e.high is not None
-    ]
+    value, comparisons = max(values) - min(values), kinds * math.comb(len(values), 2)
+    bounded = []
+    for rate, degrees in zip(rates, freedom or [math.inf] * len(rates), strict=True):
+        if rate.value is not None and rate.low is not None and rate.high is not None:
+            widen = (
+                Uncertainty(1, degrees).quantile(comparisons) / Uncertainty(1, degrees).quantile()
+            )
+            bounded.append(
+                (rate.value, widen * (rate.value - rate.low), widen * (rate.high - rate.value))
+            )
     if len(bounded) < len(values):
         return Estimate(value=value, reason="a group has one family only")
-    widen = ndtri(1 - 0.025 / (comparisons * math.comb(len(values), 2))) / ndtri(0.975)
     ordered = list(permutations(bounded, 2))
-    low = max(a - b - widen * math.hypot(a_down, b_up) for (a, a_down, _), (b, _, b_up) in ordered)
-    high = max(a - b + widen * math.hypot(a_up, b_down) for (a, _, a_up), (b, b_down, _) in ordered)
+    low = max(a - b - math.hypot(a_down, b_up) for (a, a_down, _), (b, _, b_up) in ordered)
+    high = max(a - b + math.hypot(a_up, b_down) for (a, _, a_up), (b, b_down, _) in ordered)
     return Estimate(value=value, low=max(low, 0), high=min(high, 1))
 
 
-def equalized_odds_difference(groups: Mapping[str, Cell]) -> Estimate:
-    gaps = _gaps(groups)
+def _larger(gaps: Sequence[Estimate]) -> Estimate:
     if any(each.value is None for each in gaps):
         return undefined(TOO_FEW_GROUPS)
     value, low, high = (
