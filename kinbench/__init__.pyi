@@ -5,7 +5,10 @@ from .api.compare import compare as compare
 from .api.export import metric_frame as metric_frame
 from .api.leaderboard import leaderboard as leaderboard, submit as submit, verify as verify
 from .api.listing import list as list
+from .api.load import TrainedModel as TrainedModel, load as load
 from .api.new import new as new
+from .api.pairs import pairs as pairs
+from .api.predict import predict as predict
 from .api.run import RunsFailed as RunsFailed, run as run
 from .api.score import score as score
 from .backbones.backbone import Backbone as Backbone, Features as Features

@@ -13,7 +13,7 @@ class KinbenchError(Exception):
 
 
 class NotApplicable(KinbenchError):
-    """A method needs something that the protocol does not have."""
+    """A method needs something that the protocol or the backbone does not have."""
 
 
 class BrokenPlugin(KinbenchError):

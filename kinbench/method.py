@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
 
 from kinbench.backbones.backbone import Backbone
 from kinbench.data.samplers import Sampler
+from kinbench.errors import MethodFailed
 from kinbench.result import About
 
 Selection = Literal["auc", "std", "accuracy", "last"]
@@ -42,13 +43,20 @@ class Batch(NamedTuple):
     kin: Tensor
 
 
+# One number, or named terms whose sum is minimised and which are logged one by one.
+type Loss = Callable[[Batch], Tensor | Mapping[str, Tensor]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """A stretch of training. Only the optimiser's parameters learn; other modules are frozen."""
+    """A stretch of training. Only the optimisers' parameters learn; other modules are frozen.
+
+    With a list of optimisers and a list of losses, each takes its step in turn on every batch.
+    """
 
     sampler: Sampler
-    optimizer: torch.optim.Optimizer
-    loss: Callable[[Batch], Tensor]
+    optimizer: Optimizer | Sequence[Optimizer]
+    loss: Loss | Sequence[Loss]
     paper_steps: int
     # The stage's part of a budget that is counted in faces.
     share: float = 1.0
@@ -60,6 +68,19 @@ class Stage:
     fixed_batch_norm: bool = False
     # How often the paper's schedule validates. Checkpoints are chosen in the last stage only.
     paper_validations: int = 20
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return list(self.optimizer) if isinstance(self.optimizer, Sequence) else [self.optimizer]
+
+    @property
+    def turns(self) -> list[tuple[Loss, list[Optimizer]]]:
+        """Each loss, with the optimisers that take a step on it."""
+        if not isinstance(self.loss, Sequence):
+            return [(self.loss, self.optimizers)]
+        if len(self.loss) != len(self.optimizers):
+            raise MethodFailed("A stage needs one loss, or one for each of its optimisers.")
+        return [(loss, [own]) for loss, own in zip(self.loss, self.optimizers, strict=True)]
 
 
 class Labels(NamedTuple):

@@ -1,4 +1,4 @@
-"""Finds methods and protocols: installed ones by entry point, others as `file.py:Class`."""
+"""Finds plugins: installed ones by entry point, others as `file.py:Class`."""
 
 import ast
 import importlib.util
@@ -14,7 +14,7 @@ from kinbench import plugin_source
 from kinbench.errors import BrokenPlugin, KinbenchError, unknown_name
 from kinbench.files import digest_of
 
-Kind = Literal["method", "protocol"]
+Kind = Literal["method", "protocol", "backbone"]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def load[T](kind: Kind, reference: str, base: type[T]) -> tuple[str, type[T]]:
             f"The {kind} '{reference}' could not be loaded: {type(error).__name__}: {error}"
         ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise BrokenPlugin(f"The {kind} '{reference}' must subclass kinbench.{base.__name__}.")
+        parent = "torch.nn.Module" if kind == "backbone" else f"kinbench.{base.__name__}"
+        raise BrokenPlugin(f"The {kind} '{reference}' must subclass {parent}.")
     plugin_source.activate(found)
     return name, found
 

@@ -177,7 +177,9 @@ class LogLine(Record):
     step: int
     faces: int
     seconds: float
+    # The mean since the last validation, and the same of each term that has a name.
     loss: float | None
+    terms: dict[str, float] = {}
     auc: float
     accuracy: float
     group_std: float | None
@@ -213,6 +215,8 @@ class Provenance(Record):
     weights_sha256: str | None = None
     detector_sha256: str | None = None
     align: str | None = None
+    # The size, channel order and scaling in which the backbone took the faces.
+    pixels_used: str | None = None
     method_reference: str | None = None
     backbone_reference: str | None = None
     config: dict[str, Any] = {}
@@ -238,6 +242,8 @@ class Result(Record):
     seed: int | None = None
     # The protocol that trained the model, where it is not the one that tested it.
     trained_on: str | None = None
+    # If so, `backbone` and `about.extra_data` are the author's own word.
+    scored_outside: bool = False
     about: About | None = None
     # What the protocol has to say of these figures, such as that races are model-labelled.
     notes: list[str] = []
@@ -256,7 +262,8 @@ class Result(Record):
     @property
     def standing(self) -> str:
         """The mark that goes wherever these figures appear."""
-        return standing(self.synthetic, self.official_lists)
+        lists = standing(self.synthetic, self.official_lists)
+        return f"{lists}, scored outside" if self.scored_outside else lists
 
     @property
     def may_vary_by_seed(self) -> bool:

@@ -3,15 +3,19 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import kinbench
-from helpers import TINY, write_teamcnu
+from helpers import TINY, skip_plots, write_teamcnu
+from kinbench.report.plots import plots_of
+from kinbench.report.projection import project
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+    threadpool_limits(1)
 REAL_DATA = os.environ.get("KINBENCH_DATA")
 
 
@@ -40,14 +44,31 @@ def buffalo_s(real_data):
     return real_data / "models/buffalo_s"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _without_plots():
+    """Drawing is most of a small run's time. The `plots` fixture brings it back."""
+    with pytest.MonkeyPatch.context() as patch:
+        skip_plots(patch)
+        yield
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    monkeypatch.setattr("kinbench.report.html.plots_of", plots_of)
+    monkeypatch.setattr("kinbench.runs.folds.project", project)
+
+
 @pytest.fixture(scope="session")
 def demo_runs(tmp_path_factory, worker_id):
-    """Every baseline on the demo, by name. Parallel workers share the runs."""
-    shared = tmp_path_factory.getbasetemp()
-    results = kinbench.run(
-        out=shared / ("demo" if worker_id == "master" else "../demo"), device="cpu"
-    )
-    return {result.method: result for result in results}
+    """Each baseline on the demo, run when it is first asked for. Parallel workers share them."""
+    out = tmp_path_factory.getbasetemp() / ("demo" if worker_id == "master" else "../demo")
+
+    class Runs(dict):
+        def __missing__(self, method):
+            self[method] = kinbench.run(method=method, out=out, device="cpu")[0]
+            return self[method]
+
+    return Runs()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from scipy.io import savemat
 from typer.testing import CliRunner
 
 import kinbench
+from kinbench import registry
 from kinbench.cli.main import app
 from kinbench_protocols import kinfacew
 
@@ -22,6 +23,12 @@ RACES = ("African", "Asian", "Caucasian", "Indian")
 MEMBERS = {"fs": (1, 3), "fd": (1, 4), "ms": (2, 3), "md": (2, 4)}
 FAMILIES = {"train": range(1, 13), "val": range(21, 29), "test": range(31, 39)}
 FOLDERS = {"train": "Train/train-faces", "val": "Validation/val-faces", "test": "Test/test-faces"}
+# The trained baselines. Between them, two of KFC's variants have every part of the other four.
+DISTINCT_METHODS = [
+    name
+    for name in registry.built_in("method")
+    if name in ("kfc-multitask", "kfc-adversarial") or not name.startswith(("kfc", "cosine"))
+]
 TINY = {"backbone": "random:tiny", "device": "cpu", "align": "never"}
 
 
@@ -34,6 +41,11 @@ def cli(*words, check=True, **options):
 def in_process(*words):
     """The command without the seconds that starting Python takes. A mistake raises its error."""
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+
+def skip_plots(patch):
+    patch.setattr("kinbench.report.html.plots_of", lambda *_: [])
+    patch.setattr("kinbench.runs.folds.project", lambda *_: None)
 
 
 def write_image(path, seed, size=(16, 16)):

@@ -1,10 +1,14 @@
 """Plain forward passes over each file layout's own keys, making up weights as they go."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch.nn import functional as F
+
+from kinbench.template import TEMPLATE
 
 
 class Weights(dict):
@@ -142,6 +146,49 @@ def vggface2(rgb, squeeze_excite):
         ).relu()
     w["fc.weight"] = torch.zeros(10, 2048)
     return w, x.mean((2, 3)), x
+
+
+def face_vit(rgb, keypoints):
+    """CVLface's small ViT, with a narrower hidden layer."""
+    w = Weights(eps=2e-5)
+
+    def dense(name, x, outputs, bias=True):
+        weight = w.new(name, "weight", torch.randn(outputs, x.shape[-1]) / x.shape[-1] ** 0.5)
+        return F.linear(x, weight, w.new(name, "bias", torch.randn(outputs)) if bias else None)
+
+    def layer_norm(name, x):
+        return F.layer_norm(
+            x, [512], *(w.new(name, n, torch.rand(512)) for n in ("weight", "bias"))
+        )
+
+    patches = w.new("patch_embed.proj", "weight", torch.randn(512, 3, 8, 8) / 14)
+    x = F.conv2d(rgb / 127.5 - 1, patches, w.new("patch_embed.proj", "bias", torch.randn(512)), 8)
+    w.update(pos_embed=torch.randn(1, 196, 512), mask_token=torch.zeros(1, 1, 512))
+    x, biases = x.flatten(2).mT + w["pos_embed"], torch.zeros(12, 8, 196, 196)
+    if keypoints:
+        cells = list(product(range(14), repeat=2))
+        centres = torch.tensor([[(column + 0.5) / 14, (row + 0.5) / 14] for row, column in cells])
+        offsets = (centres[:, None] - torch.tensor(TEMPLATE) / 112).flatten(1)
+        table = dense("keypoint_linear", offsets, 12 * 8 * 49).view(196, 12, 8, 7, 7)
+        # Distances of 0, 1, 2 or 3, and more.
+        bucket = {n: 3 + np.sign(n) * (0, 1, 2, 2, 3)[min(abs(n), 4)] for n in range(-13, 14)}
+        for query, (row, column) in enumerate(cells):
+            rows, columns = zip(
+                *((bucket[row - r], bucket[column - c]) for r, c in cells), strict=True
+            )
+            biases[:, :, query] = table[query][:, :, list(rows), list(columns)]
+    for number, bias in enumerate(biases):
+        at = f"blocks.{number}."
+        qkv = dense(at + "attn.qkv", layer_norm(at + "norm1", x), 3 * 512, bias=False)
+        query, key, value = qkv.view(len(x), 196, 3, 8, 64).permute(2, 0, 3, 1, 4)
+        attended = (query @ key.mT / 8 + bias).softmax(3) @ value
+        x = x + dense(at + "attn.proj", attended.transpose(1, 2).flatten(2), 512)
+        hidden = F.relu6(dense(at + "mlp.fc1", layer_norm(at + "norm2", x), 32))
+        x = x + dense(at + "mlp.fc2", hidden, 512)
+    x = layer_norm("norm", x)
+    hidden = w.norm("feature.1", dense("feature.0", x.flatten(1), 512, bias=False))
+    embedding = w.norm("feature.3", dense("feature.2", hidden, 512, bias=False))
+    return w, embedding, x.mT.unflatten(2, (14, 14))
 
 
 def write_onnx(path, last="BatchNormalization", seed=0):

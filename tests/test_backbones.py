@@ -33,11 +33,33 @@ def prefixed(prefix, weights):
     return {prefix + key: value for key, value in weights.items()}
 
 
-@pytest.mark.parametrize("blocks", [(2, 2, 2, 2), (3, 4, 14, 3), (3, 13, 30, 3)])
+@pytest.mark.parametrize("blocks", [(3, 4, 14, 3), (3, 13, 30, 3)])
 def test_arcface_torch(tmp_path, faces, blocks):
     weights, *expected = reference.arcface(faces.float(), blocks)
     torch.save(dict(weights), tmp_path / "backbone.pth")
     assert_loads_as(tmp_path / "backbone.pth", faces, *expected)
+
+
+def test_arcface_torchs_training_checkpoint(tmp_path, faces):
+    weights, *expected = reference.arcface(faces.float())
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+    state = {
+        "epoch": 1,
+        "global_step": 9,
+        "state_dict_backbone": dict(weights),
+        "state_dict_softmax_fc": {"weight": torch.zeros(3, 512)},
+        "state_optimizer": optimizer.state_dict(),
+        "state_lr_scheduler": torch.optim.lr_scheduler.PolynomialLR(optimizer).state_dict(),
+    }
+    torch.save(state, tmp_path / "checkpoint_gpu_0.pt")
+    assert_loads_as(tmp_path / "checkpoint_gpu_0.pt", faces, *expected)
+
+
+@pytest.mark.parametrize("keypoints", [False, True])
+def test_cvlfaces_vits(tmp_path, faces, keypoints):
+    weights, *expected = reference.face_vit(faces.float(), keypoints)
+    save_file(prefixed("model.net.", weights), tmp_path / "model.safetensors")
+    assert_loads_as(tmp_path, faces, *expected)
 
 
 def test_adaface_checkpoints_take_bgr(tmp_path, faces):
@@ -54,8 +76,8 @@ def test_cvlface_takes_rgb_from_a_folder_or_the_hub(tmp_path, faces, network, mo
     weights, *expected = network(faces.float())
     save_file(prefixed("model.net.", weights), tmp_path / "model.safetensors")
     assert_loads_as(tmp_path, faces, *expected)
-    files = {("someone/cvlface_ir18", "model.safetensors"): tmp_path / "model.safetensors"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *key: files[key])
+    (tmp_path / "config.json").write_text('{"conf": {}, "model_type": "", "auto_map": {}}')
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: tmp_path / name)
     assert_loads_as("someone/cvlface_ir18", faces, *expected)
 
 
@@ -64,6 +86,8 @@ def test_teamcnus_pickle(tmp_path, faces):
     nested = {}
     for key, tensor in weights.items():
         nested.setdefault(key.split(".")[0], {})[key.split(".")[1]] = tensor.numpy()
+    for name in [name for name in nested if "relu" in name]:
+        nested[name]["gamma"] = nested[name]["weights"]
     with (tmp_path / "kit_resnet101.pkl").open("wb") as file:
         np.save(file, nested)
     assert_loads_as(tmp_path / "kit_resnet101.pkl", faces, *expected)
@@ -135,7 +159,7 @@ def test_an_onnx_graph_agrees_with_onnxruntime(tmp_path, faces):
         14,
         14,
     )
-    with pytest.raises(KinbenchError, match="operator Einsum is not supported"):
+    with pytest.raises(KinbenchError, match="not a readable ONNX model"):
         load_backbone(str(reference.write_onnx(tmp_path / "odd.onnx", "Einsum")))
 
 

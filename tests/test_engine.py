@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import kinbench
-from helpers import plugin, write_kinrace
+from helpers import DISTINCT_METHODS, plugin, write_kinrace
 from kinbench import KinbenchError, registry
 from kinbench.backbones.catalogue import find_backbone
 from kinbench.backbones.layers import memory_format
@@ -47,13 +48,15 @@ def first_batch(trainer, stage):
 
 
 def take_a_step(trainer, stage, **options):
-    return Stepper(trainer.scorer, stage, **options)(first_batch(trainer, stage))
+    return sum(Stepper(trainer.scorer, stage, **options)(first_batch(trainer, stage)).values())
 
 
 @pytest.mark.parametrize(
     ("method", "backbone"),
     [
-        *((name, "random:iresnet100") for name in TRAINED),
+        ("teamcnu", "random:iresnet100"),
+        # Its last map and its embedding are those of IResNet-100.
+        *((name, "random:iresnet18") for name in DISTINCT_METHODS),
         ("ustc-nelslip", "random:vggface2-senet50"),
     ],
 )
@@ -74,7 +77,9 @@ def test_every_method_steps_at_the_papers_shapes(method, backbone):
         assert not torch.equal(first, before)
 
 
-def test_a_compiled_step_equals_an_eager_one():
+def test_a_compiled_step_equals_an_eager_one(monkeypatch):
+    # Traced as usual, but without the minute that torch's C++ takes to build.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     trainers = [
         trainer_for("teamcnu", "random:tiny", {"trained_blocks": 1}, quick=True) for _ in range(2)
     ]

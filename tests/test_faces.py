@@ -163,7 +163,8 @@ class DotFinder:
         rows, columns = np.nonzero(pixels.min(0) > 0.5)
         if len(rows):
             # The first anchor is at the origin, and its distances are in strides of 8.
-            points = alignment.TEMPLATE - alignment.TEMPLATE[0] + columns.mean() + rows.mean() * 1j
+            template = np.array(alignment.TEMPLATE) @ [1, 1j]
+            points = template - template[0] + columns.mean() + rows.mean() * 1j
             outputs[0][0], outputs[3][0] = 0.9, (0, 0, 9, 9)
             outputs[6][0] = np.column_stack([points.real, points.imag]).ravel() / 8
         return outputs

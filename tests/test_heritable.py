@@ -96,7 +96,7 @@ def test_inner_maps_are_the_last_blocks_of_their_resolutions():
     backbone, faces = kinbench.load_backbone("random:iresnet18"), torch.rand(2, 3, 112, 112) * 255
     torch.testing.assert_close(backbone.with_inner_map(faces, 0), tuple(backbone(faces)))
     torch.testing.assert_close(backbone.with_inner_map(faces, 1)[1], backbone.trunk[:-2](faces))
-    with pytest.raises(KinbenchError, match="levels 0 to 3"):
+    with pytest.raises(KinbenchError, match="it has 4 levels"):
         backbone.with_inner_map(faces, 4)
 
 

@@ -5,13 +5,14 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 import kinbench
-from helpers import TINY, cli, plugin, write_kinrace
+from helpers import TINY, cli, in_process, plugin, write_kinrace
 from kinbench import KinbenchError
 from kinbench.api.leaderboard import FORMATS, tables_in
 from kinbench.files import digest_of, file_digest
@@ -119,7 +120,7 @@ def test_verify_catches_an_edited_figure(demo_runs, tmp_path, figure):
 
 def test_verify_catches_edited_files(demo_runs, tmp_path):
     folder = kinbench.submit(demo_runs["cosine"], tmp_path)
-    assert "recomputed" in cli("verify", tmp_path).stdout
+    assert "recomputed" in in_process("verify", tmp_path)
     write_table(folder / "counts.parquet", Entry.read(folder).counts().assign(errors=0))
     assert "changed after" in kinbench.verify(tmp_path)[0].problem
     resealed(folder, lambda result: None)
@@ -204,20 +205,25 @@ def test_an_entry_cannot_name_a_file_to_run(demo_runs, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("form", FORMATS)
-def test_every_format_is_marked_and_gives_the_same_bytes(board, tmp_path, form):
-    built = []
-    for name in "ab":
-        cli("leaderboard", board, "--format", form, "--out", tmp_path / name / "out")
-        built.append(
-            [file.read_bytes() for file in sorted((tmp_path / name).rglob("*")) if file.is_file()]
-        )
-    assert built[0] == built[1]
+def test_every_format_is_marked_and_gives_the_same_bytes_in_another_process(board, tmp_path):
+    program = """
+import sys, kinbench
+for form in sys.argv[3:]:
+    kinbench.leaderboard(sys.argv[1], format=form, out=f"{sys.argv[2]}/{form}")
+"""
+    subprocess.run([sys.executable, "-c", program, board, tmp_path / "a", *FORMATS], check=True)
+    for form in FORMATS:
+        in_process("leaderboard", board, "--format", form, "--out", tmp_path / "b" / form)
+    built = [
+        [file.read_bytes() for file in sorted((tmp_path / name).rglob("*")) if file.is_file()]
+        for name in "ab"
+    ]
+    assert built[0] == built[1] and len(built[0]) > len(FORMATS)
     assert all(b"synthetic" in content.lower() for content in built[0])
 
 
 def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_path):
-    terminal = cli("leaderboard", board).stdout
+    terminal = in_process("leaderboard", board)
     rendered = (
         MarkdownIt("commonmark")
         .enable("table")
@@ -232,7 +238,7 @@ def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_
         assert name in terminal and name in cells
         assert ("'=1+1" if name == "=1+1" else name) in spreadsheet
     kinbench.submit(demo_runs["cosine"], tmp_path, name="\x1b[2Jwipe")
-    assert "\x1b" not in cli("leaderboard", tmp_path).stdout
+    assert "\x1b" not in in_process("leaderboard", tmp_path)
 
 
 @pytest.mark.skipif(

@@ -7,8 +7,8 @@ import tomllib
 import pytest
 
 import kinbench
-from helpers import cli, plugin
-from kinbench import KinbenchError, registry
+from helpers import DISTINCT_METHODS, cli, plugin
+from kinbench import KinbenchError
 
 
 def install(site, package, group, entries):
@@ -68,7 +68,7 @@ def test_broken_and_clashing_plugins_are_reported_and_stop_nothing_else(tmp_path
     assert [result.method for result in failure.value.results] == ["cosine"]
 
 
-@pytest.mark.parametrize("method", registry.built_in("method"))
+@pytest.mark.parametrize("method", ["cosine", *DISTINCT_METHODS])
 def test_every_baseline_keeps_the_contract(method):
     assert [each for each in kinbench.check(method) if each.problem] == []
 

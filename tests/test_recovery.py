@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import kinbench
-from helpers import COMMAND, write_kinrace
+from helpers import COMMAND, in_process, skip_plots, write_kinrace
 from kinbench.engine import checkpoints
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and forkserver")
@@ -58,6 +58,7 @@ def run_and_die(root, scratch, marker, number):
         return replace(source, target)
 
     Path.replace = torn
+    skip_plots(pytest.MonkeyPatch())
     (scratch / "started").touch()
     kinbench.run("kinrace", METHOD, data=root, settings=SETTINGS, out=scratch / "runs", **OPTIONS)
 
@@ -66,7 +67,7 @@ def started(*arguments):
     # A fork server has torch imported already, so that random moments fall in the work itself.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["kinbench.api.run", "kinbench.report.html", "sklearn.manifold", "torch._dynamo"]
+        ["kinbench.api.run", "kinbench.report.html", "torch._dynamo", "helpers", "pytest"]
     )
     (arguments[1] / "started").unlink(missing_ok=True)
     (child := context.Process(target=run_and_die, args=arguments)).start()
@@ -146,32 +147,20 @@ def test_two_runs_can_share_a_cache_and_a_folder(root, unbroken, tmp_path):
     assert_same_run(tmp_path, unbroken)
 
 
-def test_a_full_disk_corrupts_nothing(root, unbroken, tmp_path):
-    environment = os.environ | {"KINBENCH_CACHE": str(tmp_path / "cache")}
+def test_a_full_disk_corrupts_nothing(root, unbroken, tmp_path, monkeypatch):
+    def said_when_full():
+        limited = ["bash", "-c", 'ulimit -f 100; exec "$@"', "-", *command(root, tmp_path)]
+        done = subprocess.run(limited, capture_output=True, text=True)
+        assert done.returncode and "Traceback" not in done.stderr
+        assert not list(tmp_path.rglob(".partial*"))
+        return done.stderr
+
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
     # Writes fail past a size: first the face store's, then the checkpoints'.
-    for kilobytes in (100, "unlimited", 100):
-        words = command(root, tmp_path)
-        if kilobytes == "unlimited":
-            words = [
-                *COMMAND,
-                "data",
-                "prepare",
-                "--protocol=kinrace",
-                f"--data={root}",
-                "--align=never",
-            ]
-        done = subprocess.run(
-            ["bash", "-c", f'ulimit -f {kilobytes}; exec "$@"', "-", *words],
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-        assert (done.returncode == 0) == (
-            kilobytes == "unlimited"
-        ) and "Traceback" not in done.stderr
-    assert "the same command resumes" in done.stderr
-    assert not list(tmp_path.rglob(".partial*"))
-    subprocess.run(command(root, tmp_path), env=environment, check=True, capture_output=True)
+    said_when_full()
+    in_process("data", "prepare", "--protocol=kinrace", f"--data={root}", "--align=never")
+    assert "the same command resumes" in said_when_full()
+    in_process(*command(root, tmp_path)[len(COMMAND) :])
     assert_same_run(tmp_path, unbroken)
 
 

@@ -9,15 +9,14 @@ import torch
 from safetensors.torch import load_file
 
 import kinbench
-from helpers import cli, plugin, write_image, write_kinrace
+from helpers import DISTINCT_METHODS, cli, plugin, write_image, write_kinrace
 from kinbench import KinbenchError, registry
 from kinbench.runs.dataset import Dataset
 
-TRAINED = [name for name in registry.built_in("method") if name != "cosine"]
 SHORT = {"steps": 4}
 
 
-@pytest.mark.parametrize("method", TRAINED)
+@pytest.mark.parametrize("method", DISTINCT_METHODS)
 def test_every_method_beats_its_untrained_self_on_the_demo(demo_runs, method):
     training = demo_runs[method].training
     assert training.validation_auc > training.untrained_validation_auc + 0.03
@@ -36,12 +35,16 @@ def test_a_run_folder_is_whole_and_marked(demo_runs):
         demo_runs["kfc-adversarial@std"].training.selected_step
         == min(log, key=lambda line: line["group_std"])["step"]
     )
-    page = (result.folder / "report.html").read_text()
-    assert "SYNTHETIC" in page and page.count("data:image/svg+xml") == page.count("<img") == 8
     assert result.views.published.strongest_control[0] == "same_group"
     assert {
         result.views.controlled.controls[name].accuracy.value for name in ("same_group", "one_face")
     } == {0.5}
+
+
+def test_a_report_is_marked_and_holds_its_plots(plots, tmp_path):
+    [result] = kinbench.run(method="teamcnu", settings=SHORT, out=tmp_path, device="cpu")
+    page = (result.folder / "report.html").read_text()
+    assert "SYNTHETIC" in page and page.count("data:image/svg+xml") == page.count("<img") == 9
 
 
 def test_nothing_is_fitted_on_test_pairs(run, root):

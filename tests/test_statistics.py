@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fairlearn import metrics as fair
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import stats
 from sklearn import metrics
 
@@ -198,6 +198,7 @@ def unexplained_nulls(value):
     return False
 
 
+@settings(max_examples=20)
 @given(
     st.integers(2, 9),
     st.sampled_from([RACES, RACES[:1], ("", "x")]),

@@ -29,9 +29,10 @@ class HeritableMap(nn.Module):
         faces = functional.normalize(features - self.centre).cpu()
         family, person, group = (each.cpu() for each in labels)
         size, directions = self.projection.shape
-        basis = torch.eye(size)
         if directions < size:
             basis = torch.svd_lowrank(faces, min(directions, len(faces)))[2]
+        else:
+            basis = torch.eye(size)
         if remove_groups:
             basis = basis @ blind_to_groups(faces @ basis, group)
         faces = (faces @ basis).double()

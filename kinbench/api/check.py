@@ -85,7 +85,9 @@ class _Subject:
         self.pairs, self.training = split.select, TrainingSet.of(split.train)
 
     def _trainer(self, seed: int = 0) -> Trainer:
-        method = self.job.scorer(training_info(self.training), seed, BackboneUse()).method
+        method = self.job.scorer(
+            self.job.session.backbone, training_info(self.training), seed, BackboneUse()
+        ).method
         plan = Plan(seed=seed, faces=TRAINING_FACES, selections=["last"])
         return Trainer(Scorer(method, self.faces), self.training, self.pairs, plan)
 
@@ -107,14 +109,15 @@ class _Subject:
     def falling_loss(self) -> str | None:
         trainer = self._trainer()
         for number, stage in enumerate(trainer.stages, 1):
-            if isinstance(stage, Stage):
+            # Adversaries raise one another's losses, so neither need fall.
+            if isinstance(stage, Stage) and len(stage.turns) == 1:
                 batch = next(
                     trainer.batches(stage.sampler.draws(self.training, np.random.default_rng(0)))
                 )
                 stepper, losses = Stepper(trainer.scorer, stage), []
                 for _ in range(STEPS_ON_ONE_BATCH):
                     seed_torch(0)
-                    losses.append(stepper(batch).item())
+                    losses.append(sum(stepper(batch).values(), torch.zeros(())).item())
                 if not losses[-1] < losses[0]:
                     return (
                         f"On one batch, stage {number}'s loss went from {losses[0]:.4g} to "

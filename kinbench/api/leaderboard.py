@@ -48,7 +48,8 @@ def submit(
         result = read_result(result.folder)
     if result.protocol_version is None:
         raise KinbenchError(
-            "Only `kinbench run` makes entries: scores from elsewhere follow no protocol."
+            "These scores follow no protocol. Score the pairs that `kinbench pairs` writes, and "
+            "pass them to `kinbench score --protocol`."
         )
     return write_entry(result, read_scores(result), Path(leaderboard).expanduser(), name)
 
@@ -72,8 +73,7 @@ def verify(
     def pairs_of(protocol: str, trained: bool) -> pd.DataFrame:
         dataset = lists_of(protocol)
         assert dataset is not None
-        parts = (dataset.evaluation_pairs(fold, trained) for fold in range(len(dataset.splits)))
-        return pd.concat(parts, ignore_index=True)
+        return dataset.all_evaluation_pairs(trained)
 
     def recompute(entry: Entry) -> bool:
         dataset, spec = lists_of(entry.result.protocol), entry.spec

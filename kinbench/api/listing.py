@@ -13,5 +13,6 @@ def list() -> dict[str, builtins.list[dict[str, Any]]]:
     return {
         "methods": [asdict(each) for each in registry.installed("method")],
         "protocols": [asdict(each) for each in registry.installed("protocol")],
-        "backbones": [{"name": name, "summary": summary} for name, summary in NAMED.items()],
+        "backbones": [{"name": name, "summary": summary} for name, summary in NAMED.items()]
+        + [asdict(each) for each in registry.installed("backbone")],
     }

@@ -61,9 +61,16 @@ def run(
     if not seeds or not all(0 <= each < 2**32 for each in seeds):
         raise KinbenchError("A seed must be a whole number from 0 to 4294967295.")
     if chosen.from_run:
-        if chosen.settings or seeds != [0] or chosen.budget != "quick":
+        if (
+            chosen.settings
+            or seeds != [0]
+            or chosen.budget != "quick"
+            or chosen.channels
+            or chosen.scaling
+        ):
             raise KinbenchError(
-                "--from evaluates a run as it was trained, so leave out --set, --seed and --budget."
+                "--from evaluates a run as it was trained, so leave out --set, --seed, --budget, "
+                "--channels and --scaling."
             )
         named = [SourceRun(chosen.from_run).method(named)]
 
@@ -80,7 +87,11 @@ def run(
         outcomes = fan_out(jobs, executor, slurm or {})
     distributed.leave_at_exit()
 
-    failures += dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Failure))
+    for failure in dict.fromkeys(each for each in outcomes if isinstance(each, Failure)):
+        if failure.unsuitable and not named:
+            say(f"Skipped {failure.method}: {failure.message}")
+        else:
+            failures.append(failure)
     by_folder = {
         result.folder: result
         for outcome in outcomes

@@ -1,46 +1,35 @@
 """`kinbench score`"""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from kinbench.data.controlled import matched_pairs
-from kinbench.data.flaws import refuse_contradictions, refuse_leak
+from kinbench.data.embeddings import Embeddings, read_embeddings
 from kinbench.data.numbering import Numbered
-from kinbench.data.pairs import structure_digest
-from kinbench.data.readers import PairList, read_pairs
-from kinbench.data.root import blob_id
+from kinbench.data.readers import PairList, read_unlabelled
 from kinbench.errors import KinbenchError
 from kinbench.files import digest_of
-from kinbench.result import VIEWS, ListRecord, Provenance, Result
-from kinbench.runs.command import command_line, setting_words
-from kinbench.runs.folder import (
-    REPORT,
-    RESULT,
-    SCORES,
-    UNNAMED,
-    locked,
-    stored_scores,
-    versions,
-    write_run,
-)
+from kinbench.result import Result
+from kinbench.runs.command import setting_words
+from kinbench.runs.folder import REPORT, RESULT, SCORES, UNNAMED, locked, write_run
+from kinbench.runs.score_files import refuse_reversed, result_of_files
 from kinbench.stats.grouping import By, grouped_by, names_in
-from kinbench.stats.views import looks_reversed, views_of
-
-# Scores whose spreads differ by more than this factor are on different scales.
-_MAX_SPREAD_RATIO = 4
-_ENOUGH_PAIRS = 30
 
 
 def score(
-    validation: PairList,
-    test: PairList,
+    validation: PairList | None = None,
+    test: PairList | None = None,
     *,
+    protocol: str | Path | None = None,
+    scores: PairList | None = None,
+    embeddings: Embeddings | None = None,
+    data: str | Path | None = None,
+    drop_missing: bool = False,
     name: str = UNNAMED,
+    backbone: str | None = None,
+    training_data: str | None = None,
+    seed: int = 0,
     distances: bool = False,
     relations: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
@@ -48,127 +37,85 @@ def score(
     equalized_odds: bool = False,
     out: str | Path | None = None,
 ) -> Result:
-    """Every statistic for scores made anywhere, given as CSV files or DataFrames.
+    """Every statistic for a model that ran elsewhere. Tables may be files or DataFrames.
 
-    They need `first`, `second`, `label` and `score`. `by` names columns whose values are to be
-    the groups. With `out`, the result, its scores and a report are saved there, and `compare` can
-    read them.
+    Give a `protocol`, with `scores` for the pairs that `kinbench.pairs` writes or `embeddings` for
+    their images. That result can be submitted, and `backbone` and `training_data` are your
+    statement for it. Or give any `validation` and `test` scores, with `first`, `second`, `label`
+    and `score`.
+
+    `by` names columns whose values are to be the groups. With `out`, the result, its scores and a
+    report are saved there, and `compare` can read them.
     """
-    given = {"validation": validation, "test": test}
-    tables = {
-        role: _read(each, relations=relations, columns=columns) for role, each in given.items()
-    }
-    if distances:
-        tables = {role: table.assign(score=-table["score"]) for role, table in tables.items()}
-    _refuse_flaws(tables["validation"], tables["test"], distances)
-    permuted = all(table["view"].eq("controlled").any() for table in tables.values())
-    lists_digest = digest_of([structure_digest(table) for table in tables.values()])
-    numbered = Numbered.of(
-        pd.concat(
-            (tables.pop(role).drop(columns=["file", "line"]).assign(role=role) for role in given),
-            ignore_index=True,
+    made = [each is not None for each in (scores, embeddings)]
+    if protocol and validation is None and test is None and sum(made) == 1:
+        flags = {"name": name, "seed": seed, "backbone": backbone, "training-data": training_data}
+        result, numbered = _on_protocol(
+            str(protocol), data, drop_missing, scores, embeddings, distances, columns, flags
         )
-    )
-    if not permuted:
-        numbered = replace(numbered, pairs=_with_matched_view(numbered.pairs))
-    scores = numbered.pairs
-    files = {
-        role: Path(each).expanduser()
-        for role, each in given.items()
-        if not isinstance(each, pd.DataFrame)
-    }
-    flags = {**files, "name": name, "distances": distances, "relation": list(relations)}
-    flags |= {"column": setting_words(columns or {}), "by": names_in(by)}
-    stored = stored_scores(scores.assign(colour_distance=np.nan))
-    result = Result(
-        method=name,
-        protocol="scores",
-        views=views_of(scores, "permuted" if permuted else "matched"),
-        provenance=Provenance(
-            command=command_line("score", flags),
-            versions=versions(),
-            lists={
-                role: ListRecord(file=file.name, blob=blob_id(file.read_bytes()), official=False)
-                for role, file in files.items()
-            },
-            lists_digest=lists_digest,
-            key=digest_of([name, *names_in(by), str(pd.util.hash_pandas_object(stored).sum())]),
-        ),
-    )
-    result, scores = grouped_by(result, scores, by)
-    if out:
-        result = _save(result, replace(numbered, pairs=stored), Path(out).expanduser())
+        # As with a run, what is stored keeps the protocol's own groups.
+        shown = grouped_by(result, numbered.pairs, by)
+    elif validation is not None and test is not None and not protocol and not any(made):
+        given = {"validation": validation, "test": test}
+        result, numbered = result_of_files(given, name, distances, relations, columns)
+        result, _ = shown = grouped_by(_keyed_by(result, by), numbered.pairs, by)
+    else:
+        raise KinbenchError(
+            "Give --protocol with either --scores or --embeddings, or give --validation and --test."
+        )
+    folder = Path(out).expanduser() if out else None
+    if folder:
+        _save(result, numbered, folder)
+    result = shown[0].model_copy(update={"folder": folder})
     if equalized_odds:
         from kinbench.stats.mitigation import with_equalized_odds
 
-        result = with_equalized_odds(result, scores)
+        result = with_equalized_odds(result, shown[1])
     return result
 
 
-def _read(scores: PairList, **options: Any) -> pd.DataFrame:
-    table = read_pairs(scores, scored=True, **options)
-    return table.assign(fold=table.get("fold", 0), view=table.get("view", "published"))
+def _on_protocol(
+    protocol: str,
+    data: str | Path | None,
+    drop_missing: bool,
+    scores: PairList | None,
+    embeddings: Embeddings | None,
+    distances: bool,
+    columns: Mapping[str, str] | None,
+    flags: dict[str, Any],
+) -> tuple[Result, Numbered]:
+    from kinbench.runs.dataset import Dataset
+    from kinbench.runs.outside import Needed, outside_result
+
+    dataset, angles = Dataset.open(protocol, data, drop_missing), {}
+    needed = Needed(dataset)
+    if scores is not None:
+        table = read_unlabelled(scores, columns=columns, scored=True)
+        scored = needed.scored((-1 if distances else 1) * needed.scores_in(table))
+        fitted = scored["role"].eq("validation") & scored["view"].eq("published")
+        refuse_reversed(scored[fitted], table["file"].iloc[0], distances)
+    elif embeddings is not None:
+        unit = needed.unit_vectors_in(*read_embeddings(embeddings))
+        scored, angles = needed.scored(needed.cosines(unit)), needed.angles(unit)
+    files = {
+        flag: str(Path(each).expanduser().absolute()) if isinstance(each, str | Path) else "FILE"
+        for flag, each in {"scores": scores, "embeddings": embeddings}.items()
+        if each is not None
+    }
+    flags = files | flags | {"distances": distances, "column": setting_words(columns or {})}
+    options = dataset.description(protocol) | {"seed": flags["seed"], "drop_missing": drop_missing}
+    return outside_result(dataset, scored, angles, options, flags)
 
 
-def _with_matched_view(pairs: pd.DataFrame) -> pd.DataFrame:
-    listed = pairs[pairs["view"].eq("published")].astype({"view": pd.CategoricalDtype(VIEWS)})
-    parts = []
-    for _, fold in listed.groupby(["role", "fold"], sort=False):
-        matched = matched_pairs(fold)
-        parts += [fold, matched.assign(view=matched["view"].replace("published", "controlled"))]
-    return pd.concat(parts, ignore_index=True)
+def _keyed_by(result: Result, by: By) -> Result:
+    if names := names_in(by):
+        provenance = result.provenance
+        provenance.key = digest_of([provenance.key, names])
+        provenance.command += "".join(f" --by {shlex.quote(name)}" for name in names)
+    return result
 
 
-def _refuse_flaws(validation: pd.DataFrame, test: pd.DataFrame, distances: bool) -> None:
-    if set(validation["fold"]) != set(test["fold"]):
-        raise KinbenchError("The validation and test scores must have the same folds.")
-    for fold in test["fold"].unique():
-        fit, tested = (
-            table[table["fold"].eq(fold) & table["view"].eq("published")]
-            for table in (validation, test)
-        )
-        if fit["label"].nunique() < 2:
-            raise KinbenchError(
-                "The validation scores need both kin and non-kin pairs to fix a threshold."
-            )
-        for table in (fit, tested):
-            refuse_contradictions(table)
-            if table["label"].nunique() == 2 and (auc := looks_reversed(table)) is not None:
-                cure = (
-                    "Leave out --distances."
-                    if distances
-                    else "If they are distances, pass --distances."
-                )
-                raise KinbenchError(
-                    f"The scores in {table['file'].iloc[0]} look "
-                    "reversed: kin pairs "
-                    f"score lower than non-kin pairs (AUC {auc:.2f}). {cure}"
-                )
-        refuse_leak(fit, tested, ("validation", "test"))
-        if _on_other_scales(fit, tested):
-            scores = ((-1 if distances else 1) * table["score"] for table in (fit, tested))
-            ranges = [f"{each.min():.4g} to {each.max():.4g}" for each in scores]
-            raise KinbenchError(
-                f"The validation scores run from {ranges[0]}, and the test scores from "
-                f"{ranges[1]}. A threshold holds on one scale only, so put both on the same."
-            )
-
-
-def _on_other_scales(one: pd.DataFrame, other: pd.DataFrame) -> bool:
-    enough = min(len(one), len(other)) >= _ENOUGH_PAIRS and other["label"].nunique() == 2
-    # By label, so that a list of nearly all non-kin pairs spreads as a balanced one does.
-    ends = [each.groupby("label")["score"].quantile([0.05, 0.95]) for each in (one, other)]
-    narrow, wide = sorted(each.max() - each.min() for each in ends)
-    if wide > narrow * (_MAX_SPREAD_RATIO if enough else _MAX_SPREAD_RATIO**2) > 0:
-        return True
-    middles = [(each.max() + each.min()) / 2 for each in ends]
-    return enough and not all(
-        table["score"].min() <= middle <= table["score"].max()
-        for table, middle in zip((other, one), middles, strict=True)
-    )
-
-
-def _save(result: Result, numbered: Numbered, folder: Path) -> Result:
+def _save(result: Result, numbered: Numbered, folder: Path) -> None:
     with locked(folder, "result"):
         if not (folder / RESULT).exists():
             for file in (folder / name for name in (SCORES, REPORT)):
@@ -177,4 +124,3 @@ def _save(result: Result, numbered: Numbered, folder: Path) -> Result:
             write_run(folder, result, numbered.pairs, as_text=numbered.named)
         elif Result.read(folder).provenance.key != result.provenance.key:
             raise KinbenchError(f"{folder} holds another result. Choose another --out.")
-    return result.model_copy(update={"folder": folder})

@@ -79,5 +79,5 @@ def vggface2(*, squeeze_excite: bool) -> Backbone:
             )
             trunk += [Residual(branch, shortcut), nn.ReLU()]
             inputs = 4 * width
-    pixels = Pixels(224, mean=VGGFACE2_MEAN_BGR, std=1, bgr=True)
+    pixels = Pixels(224, mean=VGGFACE2_MEAN_BGR, std=[1], bgr=True)
     return Backbone(pixels, trunk, [nn.AdaptiveAvgPool2d(1), nn.Flatten()])

@@ -1,13 +1,13 @@
 """The one shape that every backbone takes."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from kinbench.backbones.layers import Pixels, Residual
-from kinbench.errors import KinbenchError
+from kinbench.errors import NotApplicable
 
 
 class Features(NamedTuple):
@@ -25,30 +25,45 @@ class Backbone(nn.Module):
         self.trunk = nn.Sequential(pixels, *trunk)
         self.head = nn.Sequential(*head)
         self.input_size = pixels.size
-        maps, end_by_size = torch.zeros(1, 3, pixels.size, pixels.size), {}
+        # For each layer that ends a block, the side of its map.
+        sides: dict[int, int] = {}
+        maps = torch.zeros(1, 3, pixels.size, pixels.size)
         with torch.no_grad():
             for end, layer in enumerate(self.eval().trunk, 1):
                 maps = layer(maps)
                 if isinstance(layer, Residual):
-                    end_by_size[maps.shape[-1]] = end
+                    sides[end] = maps.shape[-1]
             sample = self._features(maps)
-        # For each resolution, coarsest first: the number of layers up to its last block's end.
-        self._level_ends = [end_by_size[size] for size in sorted(end_by_size)]
+        self._level_ends = levels(sides)
         self.embedding_size: int = sample.embedding.shape[1]
-        self.map_shape: tuple[int, ...] = tuple(sample.feature_map.shape[1:])
+        self._map_shape = tuple(sample.feature_map.shape[1:])
+
+    @property
+    def pixels(self) -> Pixels:
+        return cast(Pixels, self.trunk[0])
+
+    @property
+    def map_shape(self) -> tuple[int, ...]:
+        if 0 in self._map_shape:
+            raise NotApplicable("This method needs a feature map, and the backbone gives none.")
+        return self._map_shape
 
     def forward(self, faces: Tensor) -> Features:
         return self._features(self.trunk(faces))
 
     def with_inner_map(self, faces: Tensor, level: int) -> tuple[Tensor, Tensor]:
         """The embedding, and the last residual block's output at one resolution, 0 the coarsest."""
-        if level >= len(self._level_ends):
-            raise KinbenchError(
-                f"The backbone has the levels 0 to {len(self._level_ends) - 1} only."
-            )
-        end = self._level_ends[level]
+        end = self._end_of(level)
         inner = self.trunk[:end](faces)
         return self._features(self.trunk[end:](inner)).embedding, inner
+
+    def _end_of(self, level: int) -> int:
+        if level >= len(self._level_ends):
+            raise NotApplicable(
+                f"This method needs the backbone's inner map of level {level}, and it has "
+                f"{len(self._level_ends)} levels, counted from 0."
+            )
+        return self._level_ends[level]
 
     def _features(self, feature_map: Tensor) -> Features:
         # The head is cheap, and rounding the embedding to bfloat16 would blur close scores.
@@ -59,12 +74,31 @@ class Backbone(nn.Module):
     def last_blocks(self, count: int) -> list[Residual]:
         blocks = [layer for layer in self.trunk if isinstance(layer, Residual)]
         if count > len(blocks):
-            raise KinbenchError(f"The backbone has {len(blocks)} residual blocks, not {count}.")
+            raise NotApplicable(
+                f"This method extends {count} residual blocks, and the backbone has "
+                f"{len(blocks)} that can be extended. The face recognisers' blocks can."
+            )
         return blocks[len(blocks) - count :]
 
     def top_parameters(self, blocks: int | None) -> list[nn.Parameter]:
         """The parameters from the last `blocks` residual blocks onwards; all of them for None."""
         layers = list(self.trunk)
         if blocks is not None:
-            layers = layers[layers.index(self.last_blocks(blocks)[0]) :] if blocks else []
+            residuals = [layer for layer in layers if isinstance(layer, Residual)]
+            layers = layers[layers.index(last(residuals, blocks)[0]) :] if blocks else []
         return [parameter for layer in (*layers, self.head) for parameter in layer.parameters()]
+
+
+def levels(sides: Mapping[int, int]) -> list[int]:
+    """Given each block's resolution, the last block of each resolution, coarsest first."""
+    by_side = {side: block for block, side in sides.items()}
+    return [by_side[side] for side in sorted(by_side)]
+
+
+def last[B](blocks: Sequence[B], count: int) -> Sequence[B]:
+    if count > len(blocks):
+        raise NotApplicable(
+            f"This method trains the backbone's last {count} blocks, and it has {len(blocks)}. "
+            "With the baselines, pass --set trained_blocks=N, or none for the whole network."
+        )
+    return blocks[len(blocks) - count :]

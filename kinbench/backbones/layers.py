@@ -20,22 +20,35 @@ class Pixels(nn.Module):
         size: int = 112,
         *,
         mean: Sequence[float] = (127.5,),
-        std: float = 127.5,
+        std: Sequence[float] = (127.5,),
         bgr: bool = False,
+        resampling: str = "bilinear",
     ) -> None:
         super().__init__()
-        self.size, self.std, self.bgr = size, std, bgr
+        self.size, self.bgr, self.resampling = size, bgr, resampling
+        self.scale_by(mean, std)
+
+    def scale_by(self, mean: Sequence[float], std: Sequence[float]) -> None:
         self.mean: Tensor
-        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
+        self.std: Tensor
+        for name, values in {"mean": mean, "std": std}.items():
+            by_channel = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
+            self.register_buffer(name, by_channel, persistent=False)
 
     def extra_repr(self) -> str:
-        return f"{self.size}, mean={self.mean.flatten().tolist()}, std={self.std}, bgr={self.bgr}"
+        """Results record this, and the frozen layers' output is keyed by it."""
+        mean, std = (
+            " ".join(f"{value:g}" for value in each.flatten().tolist())
+            for each in (self.mean, self.std)
+        )
+        order = "BGR" if self.bgr else "RGB"
+        return f"{self.size}×{self.size} {order}, less {mean}, over {std}"
 
     def forward(self, faces: Tensor) -> Tensor:
         pixels = (faces.flip(1) if self.bgr else faces).to(self.mean.dtype)
         if pixels.shape[-1] != self.size:
             pixels = functional.interpolate(
-                pixels, self.size, mode="bilinear", antialias=pixels.shape[-1] > self.size
+                pixels, self.size, mode=self.resampling, antialias=pixels.shape[-1] > self.size
             )
         return ((pixels - self.mean) / self.std).contiguous(
             memory_format=memory_format(faces.device)

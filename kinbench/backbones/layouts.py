@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from kinbench.backbones.architectures import IRESNET_BLOCKS, RESNET50_BLOCKS, iresnet, vggface2
 from kinbench.backbones.backbone import Backbone
+from kinbench.backbones.face_vit import HEADS, FaceViT
 from kinbench.backbones.layers import Pixels
 from kinbench.backbones.weight_files import read_weights
+from kinbench.backbones.wrapped import Wrapped
 from kinbench.errors import KinbenchError, examples
 
 Weights = dict[str, Tensor]
@@ -32,7 +34,7 @@ def load_weight_file(path: Path) -> Backbone:
 def _recognise(weights: Weights) -> Backbone:
     if "conv0.weights" in weights:
         return _kit(weights)
-    for first_key in ("input_layer.0.weight", "conv1.weight"):
+    for first_key in ("input_layer.0.weight", "conv1.weight", "pos_embed"):
         for prefix in ("", "module.", "model.", "net.", "model.net."):
             if prefix + first_key in weights:
                 # AdaFace keeps its classifier, `head`, beside the network.
@@ -41,6 +43,8 @@ def _recognise(weights: Weights) -> Backbone:
                     for key, value in weights.items()
                     if not (prefix == "model." and key.startswith("head."))
                 }
+                if first_key == "pos_embed":
+                    return _face_vit(inner)
                 if first_key.startswith("input_layer"):
                     return _adaface(inner, bgr="net." not in prefix)
                 return _vggface2(inner) if "layer1.0.conv3.weight" in inner else _arcface(inner)
@@ -94,13 +98,31 @@ def _kit(weights: Weights) -> Backbone:
     if absent := [key for key in constants if key not in weights]:
         raise ValueError(f"it lacks {examples(absent)}.")
     mean, scale = (weights.pop(key).item() for key in constants)
+    # The converter kept each PReLU's slopes under MXNet's name too.
+    for key in [key for key in weights if key.endswith(".gamma")]:
+        slopes = weights.pop(key)
+        if "relu" in key:
+            weights.setdefault(key.replace(".gamma", ".weights"), slopes)
     # MXNet leaves out a BatchNorm's scale or bias where it was held fixed.
     for name in names:
         if (running_mean := weights.get(f"{name}.mean")) is not None:
             weights[f"{name}.weights"] = weights.pop(f"{name}.scale", torch.ones_like(running_mean))
             weights.setdefault(f"{name}.bias", torch.zeros_like(running_mean))
-    backbone = iresnet(blocks, Pixels(mean=[mean], std=1 / scale), eps=2e-5, dropout=0.4)
+    backbone = iresnet(blocks, Pixels(mean=[mean], std=[1 / scale]), eps=2e-5, dropout=0.4)
     return _fill(backbone, names, weights, _KIT_FIELDS)
+
+
+def _face_vit(weights: Weights) -> Backbone:
+    depth = sum(bool(re.fullmatch(r"blocks\.\d+\.norm1\.weight", key)) for key in weights)
+    sized_by = ("blocks.0.mlp.fc1.weight", "feature.2.weight")
+    if depth not in HEADS or not all(key in weights for key in sized_by):
+        raise ValueError("it is a ViT, and not CVLface's. Name a timm or transformers folder.")
+    hidden, size = (len(weights[key]) for key in sized_by)
+    network = FaceViT(depth, hidden, size, keypoints="keypoint_linear.weight" in weights)
+    # Only the owners' training masks patches.
+    weights.pop("mask_token", None)
+    _copy(weights, network.state_dict())
+    return Wrapped(network, Pixels())
 
 
 def _vggface2(weights: Weights) -> Backbone:
@@ -130,6 +152,11 @@ def _fill(
         for field, tensor in layer.state_dict().items()
         if field in fields
     }
+    _copy(weights, slots)
+    return backbone
+
+
+def _copy(weights: Weights, slots: Weights) -> None:
     faults = {
         "missing": [key for key in slots if key not in weights],
         "unexpected": [
@@ -147,4 +174,3 @@ def _fill(
         )
     for key, slot in slots.items():
         slot.copy_(weights[key].reshape(slot.shape))
-    return backbone

@@ -11,20 +11,14 @@ from torch import Tensor, nn
 
 from kinbench.backbones.backbone import Backbone
 from kinbench.backbones.layers import DepthwiseConv, Pixels, Residual
-from kinbench.errors import KinbenchError
 
 
-def load_onnx(path: Path) -> Backbone:
+def import_onnx(path: Path) -> Backbone:
+    """A ValueError says what in the graph stands in the way."""
     try:
-        graph = onnx.load(path, load_external_data=False).graph
-    except Exception as error:
-        raise KinbenchError(f"{path} is not a readable ONNX model: {error}") from error
-    try:
-        return _Importer(graph).backbone()
-    except (ValueError, KeyError, RuntimeError) as error:
-        raise KinbenchError(
-            f"{path} is not a face recogniser that can be imported: {error}."
-        ) from error
+        return _Importer(onnx.load(path, load_external_data=False).graph).backbone()
+    except (KeyError, IndexError, TypeError, RuntimeError) as error:
+        raise ValueError(f"its graph is not a chain of residual blocks ({error})") from error
 
 
 class _Importer:

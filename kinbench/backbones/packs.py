@@ -20,6 +20,7 @@ class Pack(NamedTuple):
     detector: str
     recogniser: str
     zip_sha256: str
+    recogniser_sha256: str | None = None
 
 
 PACKS = {
@@ -34,6 +35,7 @@ PACKS = {
         "det_500m.onnx",
         "w600k_mbf.onnx",
         "d85a87f503f691807cd8bb97128bdf7a0660326cd9cd02657127fa978bab8b5e",
+        "9cc6e4a75f0e2bf0b1aed94578f144d15175f357bdc05e815e5c4a02b319eb4f",
     ),
     "antelopev2": Pack(
         "IResNet-100 trained on Glint360K",
@@ -44,6 +46,14 @@ PACKS = {
 }
 _DETECTOR_PREFIXES = ("det_", "scrfd")
 _UNUSED_MODELS = ("1k3d68", "2d106det", "genderage", "._")
+
+
+def is_insightfaces(name: str, sha256: str | None) -> bool:
+    """Whether a file is a pack's recogniser: by its content where that is known, else by name."""
+    return any(
+        sha256 == pack.recogniser_sha256 if pack.recogniser_sha256 else name == pack.recogniser
+        for pack in PACKS.values()
+    )
 
 
 def models_in(folder: Path, role: Role) -> list[Path]:

@@ -49,7 +49,8 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
             with path.open("rb") as file:
                 return _flatten(_read_arrays(file))
         stored = _read_torch(path)
-        return _flatten(stored.get("state_dict", stored))
+        # Lightning's checkpoints, and then arcface_torch's.
+        return _flatten(stored.get("state_dict", stored.get("state_dict_backbone", stored)))
     except Exception as error:
         reason = str(error).partition("\n")[0]
         if "weights_only" in reason:

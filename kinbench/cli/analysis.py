@@ -1,7 +1,7 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import kinbench
 from kinbench.cli import options
@@ -10,16 +10,37 @@ from kinbench.report.table import print_tables
 
 
 def score(
-    validation: Annotated[Path, Option(metavar="CSV", help="The scores that fix the threshold.")],
+    context: Context,
+    protocol: options.AnyProtocol = None,
+    scores: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="With --protocol: first, second, score for `kinbench pairs`."),
+    ] = None,
+    embeddings: Annotated[
+        Path | None, Option(metavar="FILE", help="With --protocol: one vector for each image.")
+    ] = None,
+    validation: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="Without --protocol: scores that fix the threshold."),
+    ] = None,
     test: Annotated[
-        Path,
+        Path | None,
         Option(
             metavar="CSV",
-            help="Columns: first, second, label, score; optionally relation, group, "
+            help="Without --protocol: first, second, label, score; optionally relation, group, "
             "second_group, first_family, second_family.",
         ),
-    ],
+    ] = None,
     name: Annotated[str, Option(help="The method's name.")] = "scores",
+    backbone: Annotated[
+        str | None, Option(metavar="TEXT", help="Your statement of the model's backbone.")
+    ] = None,
+    training_data: Annotated[
+        str | None, Option(metavar="TEXT", help="Your statement of all that it was trained on.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Which of its seeds this is.")] = 0,
+    data: options.Data = None,
+    drop_missing: options.DropMissing = False,
     distances: Annotated[bool, Option("--distances", help="Lower scores mean kin.")] = False,
     relations: options.Relations = None,
     columns: options.Columns = None,
@@ -30,20 +51,16 @@ def score(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compute every statistic for scores made anywhere."""
+    """Compute every statistic for a model that ran elsewhere."""
     from kinbench.report.summary import result_table
 
-    result = kinbench.score(
-        validation,
-        test,
-        name=name,
-        distances=distances,
-        relations=relations or (),
-        columns=options.assignments("--column", columns),
-        by=by or (),
-        equalized_odds=equalized_odds,
-        out=out,
-    )
+    arguments: dict[str, Any] = context.params | {
+        "relations": relations or (),
+        "columns": options.assignments("--column", columns),
+        "by": by or (),
+    }
+    del arguments["as_json"]
+    result = kinbench.score(**arguments)
     if as_json:
         print_json(result)
     else:

@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 import kinbench
-from kinbench.cli import analysis, data, leaderboard, plugins, run
+from kinbench.cli import analysis, data, leaderboard, models, plugins, run
 from kinbench.cli.options import Command
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
@@ -24,6 +24,7 @@ app.command(cls=Command)(run.run)
 app.command("list", cls=Command)(plugins.list_installed)
 app.add_typer(data.app, name="data")
 for command in (
+    *(models.pairs, models.predict),
     *(analysis.score, analysis.audit, analysis.compare, plugins.new, plugins.check),
     *(leaderboard.submit, leaderboard.verify, leaderboard.leaderboard),
 ):

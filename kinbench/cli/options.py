@@ -21,7 +21,7 @@ Backbone = Annotated[
     str | None,
     Option(
         metavar="NAME_OR_PATH",
-        help="A pack, a weight file or a Hugging Face id. Default: the protocol's.",
+        help="A pack, a weight file, a Hugging Face id or file.py:Class. Default: the protocol's.",
     ),
 ]
 Detector = Annotated[

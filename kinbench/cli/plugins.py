@@ -23,7 +23,7 @@ def list_installed(as_json: options.Json = False) -> None:
         ]
         tables.append(Table(kind.capitalize(), ["Name", "Summary"], rows, labels=2))
     tables[-1].notes.append(
-        "--backbone also takes a pack's folder, a weight file or a Hugging Face id."
+        "--backbone also takes a pack's folder, a weight file, a Hugging Face id or file.py:Class."
     )
     print_tables(tables)
 

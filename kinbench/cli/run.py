@@ -40,6 +40,17 @@ def run(
     device: Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to compute.")] = "auto",
     out: Annotated[Path, Option(metavar="DIR", help="Where run folders go.")] = Path("runs"),
     as_json: options.Json = False,
+    channels: Annotated[
+        str | None,
+        Option(metavar="rgb|bgr", help="The backbone's channel order, in place of its own."),
+    ] = None,
+    scaling: Annotated[
+        str | None,
+        Option(
+            metavar="signed|unit|raw|imagenet",
+            help="The backbone's pixels: -1 to 1, 0 to 1, 0 to 255, or ImageNet's mean and std.",
+        ),
+    ] = None,
     detector: options.Detector = None,
     align: options.Align = "auto",
     drop_missing: options.DropMissing = False,

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from kinbench.errors import KinbenchError
 from kinbench.files import refuse_lfs_pointer
+from kinbench.template import TEMPLATE
 
 # The datasets' crops are so tight that the detector finds them only when padded and small.
 PADDING = 0.2
@@ -22,16 +23,6 @@ CHECK_SIZE = 96
 # Of a face's width. FIW's aligned faces are about 2 pixels in 112 off the template, and its
 # unaligned crops about 10.
 MAX_OFFSET = 5 / 112
-# The eyes, the nose and the corners of the mouth in a 112×112 face, as x + yj.
-TEMPLATE = np.array(
-    [
-        38.2946 + 51.6963j,
-        73.5318 + 51.5014j,
-        56.0252 + 71.7366j,
-        41.5493 + 92.3655j,
-        70.7299 + 92.2041j,
-    ]
-)
 _ALIGNED_EYE_DISTANCE = 35
 _STRIDES, _ANCHORS = (8, 16, 32), 2
 _MIN_SCORE, _MAX_OVERLAP = 0.5, 0.4
@@ -121,7 +112,8 @@ class Aligner:
 
 def _template(size: int) -> np.ndarray:
     # ArcFace's crops of 128 and 256 pixels show more of the head than those of 112 and 224.
-    return (TEMPLATE + 8) * size / 128 if size % 128 == 0 else TEMPLATE * size / 112
+    points = np.array(TEMPLATE) @ [1, 1j]
+    return (points + 8) * size / 128 if size % 128 == 0 else points * size / 112
 
 
 def _fit(landmarks: np.ndarray, size: int) -> np.ndarray:

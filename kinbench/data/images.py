@@ -28,7 +28,7 @@ def read_image(path: str) -> Image.Image:
         with Image.open(path, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(file)
+            return upright_rgb(file)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(f"over the limit of {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
@@ -39,6 +39,10 @@ def read_image(path: str) -> Image.Image:
         ) from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise UnreadableImage(str(error)) from error
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     return (_in_8_bits(image) if image.mode[0] in "IF" else image).convert("RGB")
 
 

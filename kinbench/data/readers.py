@@ -60,10 +60,7 @@ def parse_pairs(
     scored: bool = False,
 ) -> pd.DataFrame:
     """Only the columns that the list has."""
-    if isinstance(listed, pd.DataFrame):
-        columns = Columns("The table", rows_of(listed), given)
-    else:
-        columns = Columns(path := Path(listed).expanduser(), read_rows(path), given)
+    columns = _columns_of(listed, given)
     source, tags = (
         columns.source,
         {hyphenated(tag): tag.lower() for tag in (*RELATIONS, *relations)},
@@ -73,7 +70,7 @@ def parse_pairs(
         raise columns.unsettled("has no 'score' column.", "score")
     parsers: dict[str, Callable[[str], object]] = {
         **dict.fromkeys((*FAMILIES, "subset"), _name),
-        COMPANIONS: lambda cell: "\n".join(map(clean_path, cell.splitlines())),
+        COMPANIONS: _path_lines,
         "relation": partial(_relation, tags=tags),
         "fold": _fold,
         "view": _view,
@@ -97,6 +94,34 @@ def parse_pairs(
         say(f"{source}: except for --by, these columns were not used: {columns.titles(unused)}.")
         pairs = pairs.assign(**_extras(columns, unused))
     return pairs.assign(file=str(source), line=pairs.index).reset_index(drop=True)
+
+
+def read_unlabelled(
+    listed: PairList, *, columns: Mapping[str, str] | None = None, scored: bool = False
+) -> pd.DataFrame:
+    """Only the faces, the `line`, any `index`, and if `scored` the score. Labels are ignored."""
+    found = _columns_of(listed, {"label": "", **(columns or {})})
+    found.assign(partial(_tag, tags=dict(zip(RELATIONS, RELATIONS, strict=True))), scored=scored)
+    if scored and "score" not in found:
+        raise found.unsettled("has no 'score' column.", "score")
+    pairs = pd.DataFrame({side: _paths(found.source, found[side]) for side in FACES})
+    if COMPANIONS in found:
+        pairs[COMPANIONS] = parse_column(found.source, found[COMPANIONS], _path_lines)
+    if "index" in found:
+        pairs["index"] = found["index"]
+    if scored:
+        pairs["score"] = parse_numbers(found.source, found["score"])
+    return pairs.assign(file=str(found.source), line=pairs.index).reset_index(drop=True)
+
+
+def _columns_of(listed: PairList, given: Mapping[str, str]) -> Columns:
+    if isinstance(listed, pd.DataFrame):
+        return Columns("The table", rows_of(listed), given)
+    return Columns(path := Path(listed).expanduser(), read_rows(path), given)
+
+
+def _path_lines(cell: str) -> str:
+    return "\n".join(map(clean_path, cell.splitlines()))
 
 
 def _extras(columns: Columns, unused: list[int]) -> dict[str, pd.Series]:

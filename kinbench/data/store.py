@@ -12,8 +12,10 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from threading import Lock
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -36,6 +38,18 @@ class _Stored(NamedTuple):
     row: int
     status: str
     colour: list[int]
+
+
+class NumberedFaces(Protocol):
+    """What scoring needs of some faces."""
+
+    number: dict[str, int]
+    size: int
+
+    def __len__(self) -> int: ...
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        """uint8 RGB, N×height×width×3."""
 
 
 class Faces:
@@ -62,7 +76,6 @@ class Faces:
         return len(self._stored)
 
     def take(self, numbers: np.ndarray) -> np.ndarray:
-        """uint8 RGB, N×height×width×3."""
         faces = (self._stored[number] for number in numbers.tolist())
         return np.stack([self._pixels[face.shard][face.row] for face in faces])
 
@@ -90,28 +103,22 @@ def load_faces(
     Under `auto`, an image of the right size passes through if its face lies on the template, or
     without a look if `check_aligned` is off.
     """
-
-    def as_it_is(image: Image.Image) -> tuple[np.ndarray, str] | None:
-        if image.size == (size, size):
-            return np.asarray(image), "passed_through"
-        return (_resized(image, size), "resized") if align == "never" else None
-
     wanted = {digests[name]: file for name, file in files.items()}
     stored: dict[str, _Stored] = {}
     broken: dict[str, str] = {}
     detector_digest = None
-    if align == "never" or (align == "auto" and not check_aligned):
-        stored |= _fill(_shelf(size, align), wanted, lambda: as_it_is, "Reading faces", broken)
+    if _may_skip_detector(align, check_aligned):
+        stored |= _fill(
+            _shelf(size, align),
+            wanted,
+            lambda: partial(_as_it_is, size=size, align=align),
+            "Reading faces",
+            broken,
+        )
     if rest := {
         key: file for key, file in wanted.items() if key not in stored and key not in broken
     }:
-        try:
-            detector = find_detector()
-        except KinbenchError as error:
-            raise KinbenchError(
-                f"{error}\nThe faces need a detector, to align them or to check that they are "
-                "aligned. Name one with --detector or, if they are aligned, pass --align never."
-            ) from error
+        detector = _found(find_detector)
         detector_digest = file_digest(detector)
         shelf = _shelf(size, align + detector_digest)
         stored |= _fill(
@@ -127,11 +134,49 @@ def load_faces(
     return Faces(digests, stored, size, detector_digest)
 
 
+def cropper(
+    *, size: int, align: Align, find_detector: Callable[[], Path], check_aligned: bool
+) -> Callable[[Image.Image], np.ndarray]:
+    """Makes of one image the face that `load_faces` would, and stores nothing."""
+    aligning, lock = cache(lambda: _aligning(_found(find_detector), size, align)), Lock()
+
+    def crop(image: Image.Image) -> np.ndarray:
+        if _may_skip_detector(align, check_aligned) and (made := _as_it_is(image, size, align)):
+            return made[0]
+        with lock:
+            aligned = aligning()
+        return aligned(image)[0]
+
+    return crop
+
+
+def _may_skip_detector(align: Align, check_aligned: bool) -> bool:
+    return align == "never" or (align == "auto" and not check_aligned)
+
+
+def _found(find_detector: Callable[[], Path]) -> Path:
+    try:
+        return find_detector()
+    except KinbenchError as error:
+        raise KinbenchError(
+            f"{error}\nThe faces need a detector, to align them or to check that they are "
+            "aligned. Name one with --detector or, if they are aligned, pass --align never."
+        ) from error
+
+
+def _as_it_is(image: Image.Image, size: int, align: Align) -> tuple[np.ndarray, str] | None:
+    if image.size == (size, size):
+        return np.asarray(image), "passed_through"
+    return (_resized(image, size), "resized") if align == "never" else None
+
+
 def _resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _aligning(detector: Path, size: int, align: Align) -> _Crop:
+def _aligning(
+    detector: Path, size: int, align: Align
+) -> Callable[[Image.Image], tuple[np.ndarray, str]]:
     from kinbench.data.alignment import Aligner
 
     aligner = Aligner(detector)

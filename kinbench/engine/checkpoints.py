@@ -18,6 +18,12 @@ CHECKPOINT_VERSION = 1
 Weights = dict[str, Tensor]
 
 
+def file_name(fold: int | None, member: int | None) -> str:
+    parts = {"fold": fold, "member": member}
+    numbers = "".join(f"-{name}{number}" for name, number in parts.items() if number is not None)
+    return f"checkpoint{numbers}.safetensors"
+
+
 def snapshot(module: torch.nn.Module) -> Weights:
     return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}
 

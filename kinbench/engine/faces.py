@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kinbench.data.pairs import side_codes
-from kinbench.data.store import Faces
+from kinbench.data.store import NumberedFaces
 from kinbench.engine.device import Device
 
 MAX_DEVICE_FACE_BYTES = 4 * 2**30
@@ -19,7 +19,7 @@ BATCHES_READ_AHEAD = 4
 class DeviceFaces:
     """Gives faces as uint8 N×3×H×W, channels last. A GPU holds them all if they are few enough."""
 
-    def __init__(self, faces: Faces, device: Device) -> None:
+    def __init__(self, faces: NumberedFaces, device: Device) -> None:
         self.store, self.device = faces, device
         self._resident = None
         if device.where.type == "cuda" and 3 * len(faces) * faces.size**2 <= MAX_DEVICE_FACE_BYTES:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from kinbench.backbones.loading import tensor_digest
+
 MAX_OUTPUT_BYTES = 4 * 2**30
 
 
@@ -82,7 +84,7 @@ class FrozenStem:
         self._outputs, self._chunk = outputs, chunk
         self._identity = hashlib.sha256(repr(self._network).encode())
         for tensor in self._network.state_dict().values():
-            self._identity.update(tensor.flatten().view(torch.uint8).cpu().numpy().data)
+            self._identity.update(tensor_digest(tensor).encode())
 
     def __call__(self, faces: Tensor) -> Tensor:
         if not faces.is_cpu or not self.length:

@@ -1,6 +1,7 @@
 """Turns a method's class, a budget and a user's settings into a method that is ready to train."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
@@ -8,16 +9,21 @@ from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from kinbench import registry
+from kinbench.backbones.backbone import Backbone
 from kinbench.backbones.catalogue import BackboneSource
 from kinbench.backbones.layers import memory_format
 from kinbench.backbones.loading import load_backbone
 from kinbench.data.samplers import TrainingSet
+from kinbench.engine import checkpoints
 from kinbench.engine.device import Device
 from kinbench.engine.selection import RULES
 from kinbench.engine.trainer import seed_torch
-from kinbench.errors import BrokenPlugin, invalid
+from kinbench.errors import BrokenPlugin, KinbenchError, invalid
 from kinbench.method import Config, Method, TrainingInfo
 from kinbench.result import About
+
+# An ensemble's members have seeds this far apart.
+MEMBER_SEEDS = 1000
 
 
 def load_method(reference: str) -> tuple[str, type[Method]]:
@@ -65,8 +71,14 @@ class BackboneUse:
 
     def __init__(self) -> None:
         self.seen = False
+        # How the backbone takes its pixels.
+        self.pixels = ""
 
-    def watch(self, backbone: nn.Module) -> None:
+    def watch(self, backbone: Backbone) -> None:
+        self.pixels = backbone.pixels.extra_repr()
+        if self.seen:
+            return
+
         def notice(*_: object) -> None:
             self.seen = True
             for hook in hooks:
@@ -87,7 +99,7 @@ def build(
     device.prepare()
     seed_torch(seed)
     backbone = load_backbone(source)
-    if use and not use.seen:
+    if use:
         use.watch(backbone)
     built = method(backbone, config, training).to(device.where)
     for conv in (module for module in built.modules() if isinstance(module, nn.Conv2d)):
@@ -97,3 +109,31 @@ def build(
         else:
             conv.to(memory_format=memory_format(device.where))
     return built
+
+
+class Checkpoint:
+    """A trained model's file, from which the model can be made any number of times."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._sections, self.description = checkpoints.load(file)
+
+    def model(
+        self,
+        method: type[Method],
+        config: BaseModel,
+        source: BackboneSource,
+        device: Device,
+        seed: int,
+        use: BackboneUse | None = None,
+    ) -> Method:
+        stored = self.description
+        source = source.with_input(stored.get("channels"), stored.get("scaling"))
+        built = build(method, config, source, TrainingInfo(**stored["training"]), device, seed, use)
+        try:
+            built.load_state_dict(self._sections.get("model", {}))
+        except RuntimeError as error:
+            raise KinbenchError(
+                f"{self.file} does not fit the method as it is now. {error}"
+            ) from error
+        return built

@@ -17,7 +17,7 @@ from kinbench.engine import checkpoints, distributed, selection
 from kinbench.engine.checkpoints import Weights
 from kinbench.engine.interrupts import deferred_interrupts
 from kinbench.engine.scoring import Scorer
-from kinbench.engine.step import Stepper, train_only
+from kinbench.engine.step import TOTAL, Stepper, train_only
 from kinbench.errors import MethodFailed
 from kinbench.method import Batch, Fit, Labels, Stage
 from kinbench.progress import progress
@@ -51,7 +51,8 @@ class Progress:
     steps: int = 0
     faces: int = 0
     seconds: float = 0.0
-    losses: list[float] = field(default_factory=list)
+    # Each term of the loss, at each step since the last validation.
+    losses: dict[str, list[float]] = field(default_factory=dict)
     log: list[LogLine] = field(default_factory=list)
 
 
@@ -69,7 +70,7 @@ class Trainer:
         self.done = Progress()
         self.best: dict[str, Weights] = {}
         self._numbers = scorer.faces.numbers(training.names)
-        self._unread_losses: list[torch.Tensor] = []
+        self._unread_losses: list[dict[str, torch.Tensor]] = []
         self._clock = self._saved_at = time.monotonic()
 
     def train(self) -> dict[str, Weights]:
@@ -164,7 +165,8 @@ class Trainer:
                         break
         if done.stage_step < steps:
             raise KeyboardInterrupt
-        stage.optimizer.zero_grad()
+        for optimizer in stage.optimizers:
+            optimizer.zero_grad()
 
     def _compile(self, steps: int) -> bool | None:
         long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
@@ -196,10 +198,11 @@ class Trainer:
         return factor
 
     def _read_losses(self) -> None:
-        if self._unread_losses:
-            self.done.losses += torch.stack(self._unread_losses).float().tolist()
-            self._unread_losses = []
-        if not np.isfinite(self.done.losses).all():
+        unread, self._unread_losses = self._unread_losses, []
+        for name in dict.fromkeys(name for terms in unread for name in terms):
+            values = torch.stack([terms[name] for terms in unread if name in terms]).tolist()
+            self.done.losses.setdefault(name, []).extend(values)
+        if not all(np.isfinite(values).all() for values in self.done.losses.values()):
             raise MethodFailed(
                 f"Training diverged: the loss was not finite by step {self.done.steps}. Lower "
                 "the learning rate."
@@ -214,18 +217,20 @@ class Trainer:
         )
         done = self.done
         self._count_time(timed)
+        terms = {name: float(np.mean(values)) for name, values in done.losses.items()}
         line = LogLine(
             stage=done.stage + 1,
             step=done.steps,
             faces=done.faces,
             seconds=round(done.seconds, 2),
-            loss=float(np.mean(done.losses)) if done.losses else None,
+            loss=sum(terms.values()) if terms else None,
+            terms={} if list(terms) == [TOTAL] else terms,
             auc=auc,
             accuracy=accuracy,
             group_std=group_std,
         )
         done.log.append(line)
-        done.losses = []
+        done.losses = {}
         if line in (candidates := self.candidates()):
             won = [
                 rule for rule in self.plan.selections if selection.best(rule, candidates) is line
@@ -240,7 +245,7 @@ class Trainer:
     def _optimizers_to_come(self) -> dict[str, torch.optim.Optimizer]:
         """By section of the resume file. Stages may share an optimiser, which is saved once."""
         stages = (stage for stage in self.stages[self.done.stage :] if isinstance(stage, Stage))
-        distinct = dict.fromkeys(stage.optimizer for stage in stages)
+        distinct = dict.fromkeys(each for stage in stages for each in stage.optimizers)
         return {f"optimizer{number}": optimizer for number, optimizer in enumerate(distinct)}
 
     def _save(self) -> None:
@@ -261,7 +266,7 @@ class Trainer:
         if not (self.plan.resume_file and self.plan.resume_file.exists()):
             return
         sections, description = checkpoints.load(self.plan.resume_file)
-        self.method.load_state_dict(sections["model"])
+        self.method.load_state_dict(sections.get("model", {}))
         self.best = {rule: sections.get(f"best-{rule}", {}) for rule in self.plan.selections}
         saved = description["progress"]
         self.done = Progress(**{**saved, "log": [LogLine(**line) for line in saved["log"]]})

@@ -1,8 +1,10 @@
 """Other ways to compute a backbone's trunk. The method and its weights see no difference."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from kinbench.backbones.backbone import Backbone
 from kinbench.backbones.layers import Residual
+from kinbench.backbones.wrapped import Whole
 from kinbench.errors import KinbenchError
 from kinbench.method import Method
 from kinbench.progress import say
@@ -77,33 +80,39 @@ class Compiled:
 
 
 class Recomputed(nn.Module):
-    """Keeps only a residual block's input, and computes the block again for the backward pass."""
+    """Keeps only a block's input, and computes the block again for the backward pass."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
 
     def forward(self, maps: Tensor) -> Tensor:
-        if not isinstance(self.layer, Residual):
+        if isinstance(self.layer, Residual):
+            return _checkpointed(self.layer, self.layer, maps)
+        if not isinstance(self.layer, Whole):
             return self.layer(maps)
-        if torch.compiler.is_compiling():
-            return checkpoint(self.layer, maps, use_reentrant=False)
-        return checkpoint(
-            self.layer,
-            maps,
-            use_reentrant=False,
-            context_fn=lambda: (nullcontext(), self._statistics_kept()),
-        )
+        with ExitStack() as patches:
+            for block in self.layer.blocks:
+                recomputed = partial(_checkpointed, block, block.forward)
+                patches.enter_context(patch.object(block, "forward", recomputed))
+            return self.layer(maps)
 
-    @contextmanager
-    def _statistics_kept(self) -> Iterator[None]:
-        """The second pass updates copies of BatchNorm's statistics, so that a batch counts once."""
-        norms = [each for each in self.layer.modules() if isinstance(each, _BatchNorm)]
-        kept = [(norm, *named) for norm in norms for named in norm.named_buffers()]
+
+def _checkpointed(block: nn.Module, compute: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        named["context_fn"] = lambda: (nullcontext(), _statistics_kept(block))
+    return checkpoint(compute, *inputs, use_reentrant=False, **named)
+
+
+@contextmanager
+def _statistics_kept(block: nn.Module) -> Iterator[None]:
+    """The second pass updates copies of BatchNorm's statistics, so that a batch counts once."""
+    norms = [each for each in block.modules() if isinstance(each, _BatchNorm)]
+    kept = [(norm, *named) for norm in norms for named in norm.named_buffers()]
+    for norm, name, buffer in kept:
+        setattr(norm, name, buffer.clone())
+    try:
+        yield
+    finally:
         for norm, name, buffer in kept:
-            setattr(norm, name, buffer.clone())
-        try:
-            yield
-        finally:
-            for norm, name, buffer in kept:
-                setattr(norm, name, buffer)
+            setattr(norm, name, buffer)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import combinations, groupby
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -71,13 +72,17 @@ class Ranking:
         return self.rows[0].result
 
     @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for row in self.rows for note in row.result.notes))
+
+    @property
     def title(self) -> str:
         result = self.result
-        parts = [
+        parts: list[Any] = [
             f"{result.protocol} v{result.protocol_version}",
             result.standing.upper(),
-            result.backbone or "no backbone",
-            f"{result.budget} budget",
+            not result.scored_outside and (result.backbone or "no backbone"),
+            result.budget and f"{result.budget} budget",
             result.trained_on and f"trained on {result.trained_on}",
             *(
                 f"{name.removesuffix('_digest').removesuffix('_sha256').replace('_', ' ')} "

@@ -68,7 +68,7 @@ def ranking_table(ranking: Ranking) -> Table:
             else "Fewer than two groups have enough families for a fairness verdict."
         ),
         seeds_note({row.name: [each.result for each in row.entries] for row in ranking.rows}),
-        *(note for row in ranking.rows for note in row.result.notes),
+        *ranking.notes,
     ]
     table.notes = list(dict.fromkeys(filter(None, notes)))
     return table
@@ -95,7 +95,7 @@ def paper_shaped_tables(ranking: Ranking) -> list[Table]:
     tables += [*_angles(ranking), *_ablations(ranking)]
     for table in tables:
         table.title += f" · {ranking.title}"
-        table.notes += ranking.result.notes
+        table.notes += ranking.notes
     return tables
 
 
@@ -170,7 +170,7 @@ def _angle(kind: str, group: str | None, result: Result) -> float | None:
 
 
 def _angles(ranking: Ranking) -> Iterator[Table]:
-    angles = ranking.result.angles
+    angles = max((row.result.angles for row in ranking.rows), key=len)
     if len(angles) < 2:
         return
     table = Table("Angles in degrees", ["Method", "Angle", *angles, "Std"], labels=2)
@@ -244,10 +244,11 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
         keys = ("protocol", "protocol_version", "standing", "backbone", "budget", "trained_on")
         shared = {"ranking": f"{result.protocol}-{ranking.key[:6]}"}
         shared |= {key: getattr(result, key) for key in keys}
-        shared["notes"] = " ".join(result.notes)
         for row in ranking.rows:
             record = shared | {"kind": "method", "method": row.name, "seeds": len(row.entries)}
             record |= {
+                "backbone": row.result.backbone,
+                "notes": " ".join(row.result.notes),
                 "best_rank": row.best_rank or None,
                 "worst_rank": row.worst_rank or None,
                 "seed_std": row.seed_std,

@@ -93,6 +93,9 @@ def plots_of(
     if len(log) > 1:
         caption = "On the selection pairs. Step 0 is the untrained method; each fold has a line."
         add("AUC over training", caption, partial(_history, log=log, field="auc", label="AUC (%)"))
+        if any(line.loss is not None for line in log):
+            about = "The mean between two validations, in the first fold."
+            add("Loss over training", about, partial(_losses, log=log))
         if log[0].group_std is not None:
             draw = partial(_history, log=log, field="group_std", label="Std across groups (points)")
             add("Std over training", caption, draw)
@@ -174,5 +177,16 @@ def _history(axes: Axes, log: Sequence[LogLine], field: str, label: str) -> None
             lines["step"], 100 * lines[field], marker="o", markersize=3, **series(0, line=True)
         )
     axes.set(xlabel="Step", ylabel=label)
+    axes.locator_params(nbins=5)
+    axes.grid(color="#e4e4e4")
+
+
+def _losses(axes: Axes, log: Sequence[LogLine]) -> None:
+    first = [line for line in log if not (line.fold or line.member) and line.loss is not None]
+    terms = pd.DataFrame([line.terms or {"loss": line.loss or 0.0} for line in first])
+    for number, (name, values) in enumerate(terms.items()):
+        steps = [line.step for line in first]
+        axes.plot(steps, values, label=name, marker="o", markersize=3, **series(number, line=True))
+    axes.set(xlabel="Step", ylabel="Loss")
     axes.locator_params(nbins=5)
     axes.grid(color="#e4e4e4")

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from kinbench import registry
 from kinbench.backbones.packs import DEFAULT_PACK, pack_model
-from kinbench.data.controlled import controlled_pairs
+from kinbench.data.controlled import CONTROLLED_VERSION, controlled_pairs
 from kinbench.data.flaws import leak, refuse_contradictions, refuse_leak
 from kinbench.data.names import IMAGE_SUFFIXES
 from kinbench.data.pairs import (
@@ -31,6 +32,7 @@ from kinbench.errors import KinbenchError, examples
 from kinbench.files import digest_of
 from kinbench.progress import say
 from kinbench.protocol import FileProtocol, Protocol, Split
+from kinbench.runs.spec import absolute
 
 # For a role, the name or number of its column.
 type Choices = Mapping[str, str] | None
@@ -144,6 +146,24 @@ class Dataset:
         ]
         return digest_of([self._names_by_table, families, extras])
 
+    def description(self, reference: str) -> dict[str, Any]:
+        """The fields of a RunSpec that say which pairs and images these are."""
+        return {
+            "protocol": absolute(reference),
+            "data": None if self.protocol.own_data() else str(self.root.path),
+            "protocol_name": self.name,
+            "protocol_version": self.protocol.spec.version,
+            "controlled_version": CONTROLLED_VERSION,
+            "official_lists": self.official,
+            "synthetic": self.protocol.synthetic,
+            "lists_digest": self.lists_digest,
+            "faces_digest": self.faces_digest,
+            "names_digest": self.names_digest,
+            "dropped_pairs": self.dropped_pairs,
+            "face_size": self.protocol.face_size,
+            "quick_faces": self.protocol.quick_faces,
+        }
+
     def missing_images(self) -> list[str]:
         files = self.files
         return [name for name in self.names if name not in files or not os.path.isfile(files[name])]  # noqa: PTH113
@@ -160,6 +180,10 @@ class Dataset:
             for view, table in (("published", pairs), ("controlled", controlled)):
                 parts.append(table.assign(fold=fold, role=role, view=view))
         return pd.concat(parts, ignore_index=True).drop(columns=["file", "line"])
+
+    def all_evaluation_pairs(self, trained: bool) -> pd.DataFrame:
+        folds = (self.evaluation_pairs(fold, trained) for fold in range(len(self.splits)))
+        return pd.concat(folds, ignore_index=True)
 
     def faces(self, names: list[str], *, align: Align, detector: str | None) -> Faces:
         """With no `detector`, images of the right size are taken as aligned."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from kinbench import plugin_source
 from kinbench.engine import distributed
-from kinbench.errors import KinbenchError, MethodFailed
+from kinbench.errors import KinbenchError, MethodFailed, NotApplicable
 from kinbench.files import write_text
 from kinbench.progress import say
 from kinbench.result import Result
@@ -26,6 +26,8 @@ class Failure(BaseModel, frozen=True):
     message: str
     # Whether the cause is in the user's input and not in the method.
     mistake: bool = False
+    # Whether the method needs something that the backbone lacks.
+    unsuitable: bool = False
 
 
 def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
@@ -45,8 +47,12 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
     except Exception as error:
         if distributed.world_size() > 1:
             raise  # The other processes may be waiting on this one.
-        mistake = isinstance(error, KinbenchError)
-        return Failure(method=job.spec.name, message=explain(job, error), mistake=mistake)
+        return Failure(
+            method=job.spec.name,
+            message=explain(job, error),
+            mistake=isinstance(error, KinbenchError),
+            unsuitable=isinstance(error, NotApplicable),
+        )
 
 
 def execute_planned(spec_json: str, fold: int) -> Failure | None:
@@ -62,6 +68,8 @@ def execute_planned(spec_json: str, fold: int) -> Failure | None:
 def explain(job: Job, error: Exception) -> str:
     if isinstance(error, KinbenchError | MethodFailed):
         return str(error)
+    if "empty parameter list" in str(error):
+        return "It has nothing to train. An ONNX backbone that runs frozen has no parameters."
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         phrase in str(error) for phrase in ("out of memory", "can't allocate memory")
     ):

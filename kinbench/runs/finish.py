@@ -8,13 +8,15 @@ import pandas as pd
 from kinbench.data.numbering import Numbered
 from kinbench.files import discard_partial
 from kinbench.progress import say
-from kinbench.result import ListRecord, LogLine, Provenance, Result, Training
-from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, read_table, versions, write_run
+from kinbench.result import LogLine, Result, Training
+from kinbench.runs.folder import RESULT, SCORE_COLUMNS, locked, read_table, write_run
 from kinbench.runs.folds import FoldOutcome, fold_done, work_file
 from kinbench.runs.job import Job
-from kinbench.runs.provenance import headline, provenance_fields
+from kinbench.runs.provenance import headline, provenance_of
 from kinbench.stats.angles import angle_std, mean_angles
 from kinbench.stats.views import folds_of, looks_reversed, views_of
+
+_PACKAGES = ("torch", "onnxruntime", "opencv-python-headless", "pillow", "timm", "transformers")
 
 
 def is_finished(job: Job) -> bool:
@@ -50,9 +52,11 @@ def _write(job: Job, rule: str) -> None:
     numbered = Numbered.of(pd.concat(tables, ignore_index=True))
     scores = numbered.pairs
     weights = job.spec.weights_sha256 or job.spec.backbone_name
+    pixels = sorted({each.pixels for each in outcomes if each.uses_backbone})
     spec = job.spec_for(rule).model_copy(
         update={
-            "weights_used": weights if any(each.uses_backbone for each in outcomes) else None,
+            "weights_used": weights if pixels else None,
+            "pixels_used": "; ".join(pixels) or None,
             "detector_sha256": outcomes[0].detector_sha256,
         }
     )
@@ -62,22 +66,16 @@ def _write(job: Job, rule: str) -> None:
     result = Result(
         **headline(spec),
         about=job.method.about,
-        notes=dataset.protocol.notes(dataset.root),
+        notes=[
+            *dataset.protocol.notes(dataset.root),
+            *dict.fromkeys(note for each in outcomes for note in each.notes),
+        ],
         views=views_of(scores),
         angles=angles,
         angle_std=angle_std(angles),
         faces=outcomes[0].faces,
         training=_training(rule, log, [line for outcome in trained for line in outcome.selected]),
-        provenance=Provenance(
-            **provenance_fields(spec),
-            command=spec.command,
-            key=spec.key,
-            versions=versions("torch", "onnxruntime", "opencv-python-headless", "pillow"),
-            lists={
-                role: ListRecord(file=each.path.name, blob=each.blob, official=each.official)
-                for role, each in dataset.root.lists.items()
-            },
-        ),
+        provenance=provenance_of(spec, dataset.root, *_PACKAGES),
     )
     _warn_of_poor_scores(result, scores)
     discard_partial(spec.folder)

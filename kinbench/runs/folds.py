@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,24 +11,21 @@ from torch.nn import functional
 
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints, distributed, selection
-from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.independence import refuse_dependent_scores
-from kinbench.engine.methods import BackboneUse, training_info
+from kinbench.engine.methods import MEMBER_SEEDS, BackboneUse, Checkpoint, training_info
 from kinbench.engine.scoring import Scored, Scorer
 from kinbench.engine.trainer import Plan, Trainer
 from kinbench.engine.trunk import trunk_layers
-from kinbench.errors import KinbenchError
 from kinbench.files import discard_partial, write_text
-from kinbench.method import TrainingInfo
 from kinbench.protocol import family_folds
 from kinbench.report.projection import Projection, project
 from kinbench.result import Angles, LogLine, Record
 from kinbench.runs.folder import RESULT, locked, stored_scores, write_table
+from kinbench.runs.input_format import settled_backbone
 from kinbench.runs.job import Job
 from kinbench.runs.source import seen_in
 from kinbench.stats.angles import angles_of, kin_faces
-from kinbench.stats.context import CONTEXT, border_features, context_scores
-from kinbench.stats.controls import colour_distances
+from kinbench.stats.controls import seen_by_controls
 
 
 class FoldOutcome(Record):
@@ -42,6 +38,8 @@ class FoldOutcome(Record):
     faces: dict[str, int]
     detector_sha256: str | None
     uses_backbone: bool
+    pixels: str
+    notes: list[str]
 
 
 def work_file(job: Job, fold: int, name: str) -> Path:
@@ -82,8 +80,9 @@ def _train(job: Job, fold: int, member: int) -> None:
             part for held_out, part in enumerate(family_folds(train, members)) if held_out != member
         )
     training = TrainingSet.of(train)
-    info, use, seed = training_info(training), BackboneUse(), spec.seed + 1000 * member
-    scorer = job.scorer(info, seed, use)
+    info, use, seed = training_info(training), BackboneUse(), spec.seed + MEMBER_SEEDS * member
+    backbone, notes = settled_backbone(job.session, fold, job.faces)
+    scorer = job.scorer(backbone, info, seed, use)
     resume_file = work_file(job, fold, f"resume{member}.safetensors")
     log: list[LogLine] = []
     selected = {}
@@ -114,6 +113,9 @@ def _train(job: Job, fold: int, member: int) -> None:
         "training": info._asdict(),
         "frozen_layers": frozen_layers,
         "uses_backbone": use.seen,
+        "channels": backbone.channels,
+        "scaling": backbone.scaling,
+        "notes": notes,
         "log": [line.model_dump() for line in log],
         "seen": seen_in([split.train, split.select] if job.trains else [], dataset),
     }
@@ -138,10 +140,10 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
     faces = kin_faces(pairs[pairs["role"].eq("test") & pairs["view"].eq("published")])
     scores, embeddings, log, selected, use = [], [], [], [], BackboneUse()
     for member in range(job.method.ensemble_size(job.config)):
-        file = job.checkpoint(rule, fold, member)
-        sections, description = checkpoints.load(file)
+        checkpoint = Checkpoint(job.checkpoint(rule, fold, member))
+        description = checkpoint.description
         use.seen |= description.get("uses_backbone", False)
-        restored = partial(_restored, job, member, file, sections["model"], description, use)
+        restored = partial(_restored, job, member, checkpoint, use)
         scorer = restored()
         scored = scorer.score(pairs)
         refuse_dependent_scores(restored(), pairs, scored.scores)
@@ -151,8 +153,8 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
         selected += description["selected"]
 
     def save() -> None:
-        store = scorer.faces.store
-        table = pairs.assign(score=np.mean(scores, axis=0), **_for_controls(scorer.faces, pairs))
+        store = job.session.stored_faces(training=job.trains)
+        table = pairs.assign(score=np.mean(scores, axis=0), **seen_by_controls(store, pairs))
         write_table(work_file(job, fold, f"{rule}.parquet"), stored_scores(table))
         # Side by side, the members' unit vectors have the mean of their cosines as their cosine.
         joined = np.hstack(embeddings)
@@ -164,39 +166,20 @@ def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:
             faces=store.counts(),
             detector_sha256=store.detector,
             uses_backbone=use.seen,
+            pixels=use.pixels,
+            notes=description.get("notes", []),
         )
         write_text(work_file(job, fold, f"{rule}.json"), outcome.model_dump_json())
 
     distributed.from_leader(save)
 
 
-def _restored(
-    job: Job,
-    member: int,
-    file: Path,
-    weights: checkpoints.Weights,
-    description: dict[str, Any],
-    use: BackboneUse,
-) -> Scorer:
-    scorer = job.scorer(TrainingInfo(**description["training"]), job.spec.seed + 1000 * member, use)
-    try:
-        scorer.method.load_state_dict(weights)
-    except RuntimeError as error:
-        raise KinbenchError(f"{file} does not fit the method as it is now. {error}") from error
-    scorer.freeze_stem(description["frozen_layers"])
+def _restored(job: Job, member: int, checkpoint: Checkpoint, use: BackboneUse) -> Scorer:
+    session, seed = job.session, job.spec.seed + MEMBER_SEEDS * member
+    model = checkpoint.model(job.method, job.config, session.backbone, session.device, seed, use)
+    scorer = Scorer(model, job.faces, session.frozen_outputs)
+    scorer.freeze_stem(checkpoint.description["frozen_layers"])
     return scorer
-
-
-def _for_controls(faces: DeviceFaces, pairs: pd.DataFrame) -> dict[str, np.ndarray]:
-    """What the controls that need the images know of each pair."""
-    sides = faces.sides(pairs)
-    numbers, places = np.unique(sides, return_inverse=True)
-    parts = np.array_split(numbers, 1 + len(numbers) // 64)
-    borders = np.concatenate([border_features(faces.store.take(part)) for part in parts])
-    return {
-        "colour_distance": colour_distances(faces.store.colours, *sides),
-        f"{CONTEXT}score": context_scores(pairs, borders, *places),
-    }
 
 
 @torch.no_grad()

@@ -9,15 +9,17 @@ import torch
 from pydantic import BaseModel
 
 from kinbench import plugin_source
-from kinbench.engine import distributed
+from kinbench.backbones.catalogue import BackboneSource
+from kinbench.engine import checkpoints, distributed
+from kinbench.engine.faces import DeviceFaces
 from kinbench.engine.methods import BackboneUse, build, configure, load_method
 from kinbench.engine.scoring import Scorer
 from kinbench.errors import KinbenchError, NotApplicable, unknown_name
 from kinbench.files import digest_of
 from kinbench.method import Method, TrainingInfo
 from kinbench.runs.folder import MAX_TABLE_ROWS
-from kinbench.runs.session import Session, absolute
-from kinbench.runs.spec import RunSpec
+from kinbench.runs.session import Session
+from kinbench.runs.spec import RunSpec, absolute
 
 
 def split_selection(reference: str) -> tuple[str, str | None]:
@@ -47,7 +49,7 @@ class Job:
             method,
             source.spec.config if source else options.settings,
             quick=options.budget == "quick",
-            from_scratch=session.backbone.file is None,
+            from_scratch=not session.backbone.pretrained,
         )
         values, sources = config.model_dump(mode="json"), plugin_source.sources_of(method)
         harness = {**plugin_source.harness_sources(), **session.protocol_sources}
@@ -123,13 +125,16 @@ class Job:
         rules = [rule for rule in self.method.selections if grouped or rule != "std"] or ["auc"]
         return list(rules if self.trains else rules[:1])
 
-    def scorer(self, training: TrainingInfo, seed: int, use: BackboneUse) -> Scorer:
+    @property
+    def faces(self) -> DeviceFaces:
+        return self.session.faces(training=self.trains)
+
+    def scorer(
+        self, backbone: BackboneSource, training: TrainingInfo, seed: int, use: BackboneUse
+    ) -> Scorer:
         """A new, untrained model on the session's faces."""
-        session = self.session
-        model = build(
-            self.method, self.config, session.backbone, training, session.device, seed, use
-        )
-        return Scorer(model, session.faces(training=self.trains), session.frozen_outputs)
+        model = build(self.method, self.config, backbone, training, self.session.device, seed, use)
+        return Scorer(model, self.faces, self.session.frozen_outputs)
 
     def spec_for(self, rule: str) -> RunSpec:
         first = rule == self.selections[0]
@@ -138,7 +143,8 @@ class Job:
     def checkpoint(self, rule: str, fold: int, member: int) -> Path:
         """Where a trained model is: in this run's folder, or in that of the run it came from."""
         source = self.session.source
-        name = "checkpoint"
-        name += f"-fold{fold}" if not source and len(self.folds) > 1 else ""
-        name += f"-member{member}" if self.method.ensemble_size(self.config) > 1 else ""
-        return (source.folder if source else self.spec_for(rule).folder) / f"{name}.safetensors"
+        name = checkpoints.file_name(
+            fold if not source and len(self.folds) > 1 else None,
+            member if self.method.ensemble_size(self.config) > 1 else None,
+        )
+        return (source.folder if source else self.spec_for(rule).folder) / name

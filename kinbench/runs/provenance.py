@@ -6,8 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kinbench.data.root import DataRoot
 from kinbench.errors import invalid
-from kinbench.result import Provenance, Result
+from kinbench.result import ListRecord, Provenance, Result
+from kinbench.runs.folder import versions
 from kinbench.runs.spec import RunSpec
 
 
@@ -16,14 +18,28 @@ def headline(spec: RunSpec) -> dict[str, Any]:
     return {
         "method": spec.name,
         "protocol": spec.protocol_name,
-        "backbone": spec.weights_used and spec.backbone_name,
-        "budget": spec.budget if spec.steps is None else "custom",
+        "backbone": spec.backbone_name if spec.weights_used or spec.scored_outside else None,
+        "budget": None if spec.scored_outside else spec.budget if spec.steps is None else "custom",
+        "scored_outside": spec.scored_outside,
         "trained_on": spec.source and spec.source.protocol_name,
         **{name: getattr(spec, name) for name in _SAME_IN_RESULT},
     }
 
 
 _SAME_IN_RESULT = ("protocol_version", "official_lists", "synthetic", "seed", "dropped_pairs")
+
+
+def provenance_of(spec: RunSpec, root: DataRoot, *packages: str) -> Provenance:
+    return Provenance(
+        **provenance_fields(spec),
+        command=spec.command,
+        key=spec.key,
+        versions=versions(*packages),
+        lists={
+            role: ListRecord(file=each.path.name, blob=each.blob, official=each.official)
+            for role, each in root.lists.items()
+        },
+    )
 
 
 def provenance_fields(spec: RunSpec) -> dict[str, Any]:

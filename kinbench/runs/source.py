@@ -1,11 +1,12 @@
 """The trained run that `--from` names."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from kinbench.backbones.catalogue import BackboneSource
+from kinbench.backbones.catalogue import BackboneSource, is_plugin_file
 from kinbench.backbones.packs import PACKS, pack_model
 from kinbench.data.flaws import leak
 from kinbench.data.pairs import FAMILIES, distinct
@@ -34,20 +35,20 @@ class SourceRun:
             raise KinbenchError(
                 f"{self.folder} has no checkpoint. Name the run that trained the model."
             )
-        if any("-fold" in file.name for file in self.checkpoints):
-            raise KinbenchError(
-                f"{self.folder} has a model for each fold. --from needs a run with one split."
-            )
-        self.digest = digest_of(
+        self.has_folds = any("-fold" in file.name for file in self.checkpoints)
+        self.spec = spec_of(self.result)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(
             [self.result.method, self.result.provenance.key, *map(file_digest, self.checkpoints)]
         )
-        self.spec = spec_of(self.result)
 
     @property
     def as_trained(self) -> dict[str, Any]:
         """The fields of a RunSpec that evaluating a model elsewhere cannot change."""
         names = {"method_name", "selection", "seed", "budget", "settings", "precision"}
-        return self.spec.model_dump(include=names)
+        return self.spec.model_dump(include=names | {"channels", "scaling"})
 
     def method(self, given: list[str]) -> str:
         """A result file may name an installed method, but never a file to run."""
@@ -60,6 +61,13 @@ class SourceRun:
         if len(given) > 1 or (given and given[0].rpartition(":")[2] not in own):
             raise KinbenchError(f"{self.folder} holds the method {self.spec.name}, and no other.")
         return given[0] if given else reference
+
+    def backbone(self, given: str | None) -> str | None:
+        if not given and is_plugin_file(own := self.spec.backbone or ""):
+            raise KinbenchError(
+                f"This run's backbone came from a file. If you trust it, add --backbone {own}"
+            )
+        return given or self.spec.backbone
 
     def detector(self, beside_backbone: str | None) -> str | None:
         """The run's own detector, from where it was or else from beside the backbone."""
@@ -75,12 +83,19 @@ class SourceRun:
             )
         return beside_backbone
 
-    def refuse_misuse(self, dataset: Dataset, backbone: BackboneSource) -> None:
+    def refuse_other_weights(self, backbone: BackboneSource) -> None:
         if backbone.sha256 != self.spec.weights_sha256:
             raise KinbenchError(
                 f"{self.folder} was trained on other weights than {backbone.name}. Pass "
                 "that --backbone."
             )
+
+    def refuse_misuse(self, dataset: Dataset, backbone: BackboneSource) -> None:
+        if self.has_folds:
+            raise KinbenchError(
+                f"{self.folder} has a model for each fold. --from needs a run with one split."
+            )
+        self.refuse_other_weights(backbone)
         seen = checkpoints.describe(self.checkpoints[0])["seen"]
         families, faces = set(seen["families"]), set(seen["faces"])
         roles = (f"the training or selection of {self.folder}", f"the test pairs of {dataset.name}")

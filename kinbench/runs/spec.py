@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from kinbench.backbones.catalogue import Channels, Scaling
 from kinbench.data.store import Align
 from kinbench.errors import invalid, unknown_name
 from kinbench.files import digest_of, slug
@@ -32,7 +33,7 @@ COMMAND, KEY, ROW, RANKING = Mark
 # A name, or a path. What it names is in the key, and its spelling is not.
 Reference = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 _FLAGS = {"from_run": "from", "settings": "set", "columns": "column"}
-_PATHS = ("protocol", "method", "backbone", "detector", "settings", "config")
+_PATHS = ("protocol", "method", "backbone", "detector", "settings", "config", "outside_flags")
 
 
 class RunOptions(BaseModel):
@@ -43,6 +44,8 @@ class RunOptions(BaseModel):
     protocol: Annotated[Reference, COMMAND] = "demo"
     data: Annotated[Reference | None, COMMAND] = None
     backbone: Annotated[Reference | None, COMMAND] = None
+    channels: Annotated[Channels | None, COMMAND, KEY] = None
+    scaling: Annotated[Scaling | None, COMMAND, KEY] = None
     detector: Annotated[Reference | None, COMMAND] = None
     align: Annotated[Align, COMMAND, KEY, RANKING] = "auto"
     drop_missing: Annotated[bool, COMMAND] = False
@@ -114,9 +117,14 @@ class RunSpec(RunOptions):
     source: RunSpec | None = None
     source_digest: Annotated[str | None, KEY] = None
 
+    # For scores made elsewhere: the flags of `kinbench score`. `source_digest` covers the scores.
+    scored_outside: Annotated[bool, KEY, RANKING] = False
+    outside_flags: dict[str, Any] = {}
+
     # Known once the run has ended. None where the method ran no layer of the backbone, and where
     # no face needed aligning.
     weights_used: Annotated[str | None, RANKING] = None
+    pixels_used: Annotated[str | None, RANKING] = None
     detector_sha256: Annotated[str | None, RANKING] = None
 
     def marked(self, mark: Mark) -> dict[str, Any]:
@@ -159,12 +167,21 @@ class RunSpec(RunOptions):
 
     @property
     def command(self) -> str:
+        if self.scored_outside:
+            lists = {
+                "protocol": self.protocol,
+                "data": self.data,
+                "drop-missing": self.drop_missing,
+            }
+            return command_line("score", lists | self.outside_flags)
         values = self.marked(COMMAND)
         values |= {"method": self.method + self._at_selection, "no_compile": self.compile is False}
         values |= {name: setting_words(values[name]) for name in ("settings", "columns")}
         values["align"] = self.align != "auto" and self.align
         if self.source:
-            values |= dict.fromkeys(("seed", "budget", "settings", "precision"))
+            values |= dict.fromkeys(
+                ("seed", "budget", "settings", "precision", "channels", "scaling")
+            )
         order = dict.fromkeys(["protocol", "method", *values])
         flags = {_FLAGS.get(name, name.replace("_", "-")): values[name] for name in order}
         return command_line("run", flags, self.processes)
@@ -194,3 +211,14 @@ def _file_name(value: Any) -> Any:
         return [_file_name(item) for item in value]
     is_path = isinstance(value, str) and (value.startswith("~") or PureWindowsPath(value).root)
     return PureWindowsPath(value).name if is_path else value
+
+
+def absolute(reference: str) -> str:
+    """A reference to a file, spelt so that it works from any folder. Names stay as they are."""
+    file = reference.rpartition(":")[0] if ".py:" in reference else reference
+    path = Path(file).expanduser()
+    weights = (path.glob(pattern) for pattern in ("*.onnx", "*/*.onnx", "*.safetensors"))
+    is_path = path.exists() and (
+        bool(path.suffix) or "/" in file or file in ("..", ".") or any(map(any, weights))
+    )
+    return str(path.absolute()) + reference[len(file) :] if is_path else reference

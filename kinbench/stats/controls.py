@@ -1,16 +1,20 @@
 """Controls: scorers that cannot see kinship. Where one does well, the list has a shortcut."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from kinbench.data.pairs import FAMILIES, deal_families, face_origins, links_of
+from kinbench.data.pairs import FAMILIES, deal_families, face_origins, links_of, side_codes
 from kinbench.result import Control
 from kinbench.stats.cells import clusters_of
 from kinbench.stats.clusters import undefined
-from kinbench.stats.context import CONTEXT, context_weights
+from kinbench.stats.context import CONTEXT, border_features, context_scores, context_weights
 from kinbench.stats.roc import Roc
+
+if TYPE_CHECKING:
+    from kinbench.data.store import Faces
 
 TITLES = {
     "same_group": "same group",
@@ -153,3 +157,15 @@ def controls_on_one_list(pairs: pd.DataFrame) -> dict[str, Control]:
 
 def colour_distances(colours: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.linalg.norm(colours[first] - colours[second], axis=1).astype(np.float32)
+
+
+def seen_by_controls(faces: Faces, pairs: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For one fold's pairs, the columns of the controls that need the images."""
+    first, second, names = side_codes(pairs)
+    numbers = np.array([faces.number[name] for name in names])
+    parts = np.array_split(numbers, 1 + len(numbers) // 64)
+    borders = np.concatenate([border_features(faces.take(part)) for part in parts])
+    return {
+        "colour_distance": colour_distances(faces.colours[numbers], first, second),
+        f"{CONTEXT}score": context_scores(pairs, borders, first, second),
+    }
