@@ -81,7 +81,7 @@ def _kaggles_pairs(listed: PairList) -> pd.DataFrame | None:
 
 def _folders(listed: PairList, data: str | Path | None) -> list[Path]:
     beside = [] if isinstance(listed, pd.DataFrame) else [Path(listed).parent]
-    usual = [*beside, ".", *filter(None, [os.environ.get("KINBENCH_DATA")])]
+    usual: list[str | Path] = [*beside, ".", *filter(None, [os.environ.get("KINBENCH_DATA")])]
     return [Path(each).expanduser().absolute() for each in ([data] if data else usual)]
 
 
