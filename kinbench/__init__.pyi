@@ -11,6 +11,7 @@ from .api.pairs import pairs as pairs
 from .api.predict import predict as predict
 from .api.run import RunsFailed as RunsFailed, run as run
 from .api.score import score as score
+from .api.tune import tune as tune
 from .backbones.backbone import Backbone as Backbone, Features as Features
 from .backbones.loading import load_backbone as load_backbone
 from .data.delimited import read_table as read_table
@@ -35,6 +36,7 @@ from .method import (
     Fit as Fit,
     Labels as Labels,
     Method as Method,
+    Range as Range,
     Stage as Stage,
     TrainingInfo as TrainingInfo,
 )
@@ -46,5 +48,6 @@ from .protocol import (
 )
 from .result import About as About, Result as Result
 from .runs.folder import read_scores as read_scores
+from .runs.study import Study as Study
 
 __version__: str

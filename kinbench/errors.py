@@ -24,6 +24,14 @@ class MethodFailed(Exception):
     """A method diverged, ran out of memory or broke its contract."""
 
 
+class Pruned(MethodFailed):
+    """A trial of a study was stopped early. `curve` has its AUC at each validation."""
+
+    def __init__(self, curve: list[float]) -> None:
+        super().__init__("It fell behind the other trials.")
+        self.curve = curve
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> KinbenchError:
     names = sorted(known)
     nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)

@@ -26,6 +26,23 @@ class Config(BaseModel):
     steps: NonNegativeInt | None = None
 
 
+@dataclass(frozen=True)
+class Range:
+    """The numbers that `kinbench tune` may try for a setting: whole ones, if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.low < self.high or (self.log and self.low <= 0):
+            raise ValueError("A Range needs low < high, and with log=True also 0 < low.")
+
+
+# For each setting, a Range or a list of values.
+type Ranges = Mapping[str, Range | Sequence[Any]]
+
+
 class TrainingInfo(NamedTuple):
     """How many of each the training pairs have, for sizing classifiers and schedules."""
 
@@ -93,12 +110,14 @@ class Labels(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A stage in closed form. `fit` gets what `encode` gives for the training faces."""
+    """A stage in closed form. `fit` gets the training faces' encodings, and their Labels."""
 
-    fit: Callable[[Tensor, Labels], None]
+    fit: Callable[..., None]
     encode: Callable[[Tensor], Tensor]
     share: float = 1.0
     faces_per_person: int | None = None
+    # Whether `fit` also gets the listed kin pairs, as N×2 numbers of the encodings' rows.
+    with_pairs: bool = False
 
 
 class Method(nn.Module):
@@ -111,6 +130,10 @@ class Method(nn.Module):
     quick_from_scratch: ClassVar[Mapping[str, Any]] = {}
     # The first rule picks the run's checkpoint. Each further one gives a result of its own.
     selections: ClassVar[Sequence[Selection]] = ("auc",)
+    # The rules under the `quick` budget, where they are not the paper's.
+    quick_selections: ClassVar[Sequence[Selection]] = ()
+    # What `kinbench tune` searches.
+    ranges: ClassVar[Ranges] = {}
 
     def __init__(self, backbone: Backbone, config: Any, training: TrainingInfo) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ from kinbench.files import digest_of
 _NOT_PLUGIN_CODE = {
     *("kinbench", "cv2", "fairlearn", "filelock", "matplotlib", "numpy", "onnx", "onnxruntime"),
     *("pandas", "PIL", "pyarrow", "pydantic", "safetensors", "scipy", "sklearn", "torch"),
-    *("timm", "torchvision", "transformers"),
+    *("optuna", "timm", "torchvision", "transformers"),
     *sys.stdlib_module_names,
 }
 LONE_FILE_PREFIX = "kinbench_file_"

@@ -190,6 +190,8 @@ class Training(Record):
 
     selection: str
     selected_step: float
+    # How many of the models, one for each fold and member, were selected untrained.
+    untrained_models: int = 0
     steps: float
     faces: float
     seconds: float
@@ -245,6 +247,10 @@ class Result(Record):
     # If so, `backbone` and `about.extra_data` are the author's own word.
     scored_outside: bool = False
     about: About | None = None
+    # How many settings were tried on validation pairs to choose these, if that is known.
+    trials: int | None = None
+    # If so, every figure is of the validation pairs, at their own threshold.
+    validation_only: bool = False
     # What the protocol has to say of these figures, such as that races are model-labelled.
     notes: list[str] = []
     # The columns whose values are the groups in `views`, if --by chose any.
@@ -263,12 +269,24 @@ class Result(Record):
     def standing(self) -> str:
         """The mark that goes wherever these figures appear."""
         lists = standing(self.synthetic, self.official_lists)
-        return f"{lists}, scored outside" if self.scored_outside else lists
+        marks = ["scored outside"] * self.scored_outside + [
+            "validation only"
+        ] * self.validation_only
+        return ", ".join([lists, *marks])
+
+    @property
+    def untrained_won(self) -> bool:
+        """Whether every selected checkpoint is from before training."""
+        return bool(self.training and not self.training.selected_step)
 
     @property
     def may_vary_by_seed(self) -> bool:
         """An untrained method on given weights has nothing to draw."""
         return bool(self.training or not self.provenance.weights_sha256)
+
+    @property
+    def must_vary_by_seed(self) -> bool:
+        return self.may_vary_by_seed and not self.untrained_won
 
     @classmethod
     def read(cls, path: str | Path) -> Self:

@@ -99,9 +99,10 @@ def test_a_librarys_model_gives_its_own_embedding(tmp_path, write, architecture,
 @pytest.mark.parametrize(
     ("write", "architecture"), [(write_timm, "test_resnet"), (write_transformers, "dinov2")]
 )
-def test_the_methods_train_a_librarys_model(tmp_path, run, write, architecture):
+def test_the_methods_train_a_librarys_model(tmp_path, run, monkeypatch, write, architecture):
     write(tmp_path / "model", architecture)
     options = {"backbone": tmp_path / "model", "settings": {"steps": 2, "trained_blocks": 1}}
+    monkeypatch.setattr("kinbench.engine.selection.best", lambda _, lines: lines[-1])
     results = run(METHODS, "kinrace", data=write_kinrace(tmp_path / "kinrace"), **options)
     assert [each.method for each in results] == METHODS
     assert results[0].provenance.pixels_used == "32×32 RGB, less 102 127.5 153, over 25.5 51 76.5"

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import kinbench
+from forked import Command
 from helpers import (
     FOLDERS,
     TINY,
-    cli,
     fiw_rows,
     write_fiw_images,
     write_image,
@@ -265,7 +265,7 @@ def test_a_users_own_faces_run_from_a_toml_file(tmp_path):
 
 
 def test_without_data_a_protocol_says_where_to_get_it(tmp_path):
-    done = cli("run", "--protocol", "kinrace", check=False, cwd=tmp_path)
+    done = Command("run", "--protocol", "kinrace", "--data", tmp_path).wait()
     assert (done.returncode, done.stdout) == (2, "")
     for phrase in (
         "Train/train-faces",

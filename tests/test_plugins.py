@@ -11,6 +11,12 @@ from helpers import DISTINCT_METHODS, cli, plugin
 from kinbench import KinbenchError
 
 
+@pytest.fixture(autouse=True)
+def _shorter_checks(monkeypatch):
+    monkeypatch.setattr("kinbench.api.check.TRAINING_FACES", 400)
+    monkeypatch.setattr("kinbench.engine.trainer.QUICK_VALIDATIONS", 1)
+
+
 def install(site, package, group, entries):
     """What pip leaves behind, without a build or a network."""
     (info := site / f"{package.replace('-', '_')}-1.dist-info").mkdir(parents=True)

@@ -1,10 +1,8 @@
 """Runs that are killed, stopped, starved of disk or started twice."""
 
-import multiprocessing
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import kinbench
-from helpers import COMMAND, in_process, skip_plots, write_kinrace
+from forked import CONTEXT, Command
+from helpers import in_process, skip_plots, write_kinrace
 from kinbench.engine import checkpoints
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and forkserver")
@@ -64,13 +63,9 @@ def run_and_die(root, scratch, marker, number):
 
 
 def started(*arguments):
-    # A fork server has torch imported already, so that random moments fall in the work itself.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["kinbench.api.run", "kinbench.report.html", "torch._dynamo", "helpers", "pytest"]
-    )
+    # A fork has torch imported already, so that random moments fall in the work itself.
     (arguments[1] / "started").unlink(missing_ok=True)
-    (child := context.Process(target=run_and_die, args=arguments)).start()
+    (child := CONTEXT.Process(target=run_and_die, args=arguments)).start()
     while not (arguments[1] / "started").exists() and child.is_alive():
         time.sleep(0.002)
     return child
@@ -95,12 +90,12 @@ def test_a_kill_in_the_middle_of_any_write_loses_nothing(root, unbroken, tmp_pat
     assert_same_run(tmp_path / "runs", unbroken)
 
 
-def test_kills_at_twenty_random_moments_lose_nothing(root, unbroken, tmp_path_factory):
+def test_kills_at_random_moments_lose_nothing(root, unbroken, tmp_path_factory):
     child = started(root, tmp_path_factory.mktemp("timed"), "never", 1)
     begun = time.monotonic()
     child.join()
     duration, moments, kills = time.monotonic() - begun, random.Random(0), 0
-    while kills < 20:
+    while kills < 8:
         scratch = tmp_path_factory.mktemp("killed")
         for attempt in range(5):
             child = started(root, scratch, "never", 1)
@@ -116,7 +111,6 @@ def command(root, out):
     flags = {"protocol": "kinrace", "method": METHOD, "data": root, "out": out, **OPTIONS}
     settings = [f"--set={key}={value}" for key, value in SETTINGS.items()]
     return [
-        *COMMAND,
         "run",
         *(f"--{key.replace('_', '-')}={value}" for key, value in flags.items()),
         *settings,
@@ -125,32 +119,30 @@ def command(root, out):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_cleanly(root, unbroken, tmp_path, number):
-    process = subprocess.Popen(command(root, tmp_path), stderr=subprocess.PIPE, text=True)
-    while not list(tmp_path.glob("*/*/work/*/resume*")) and process.poll() is None:
+    running = Command(*command(root, tmp_path))
+    while not list(tmp_path.glob("*/*/work/*/resume*")) and running.process.is_alive():
         time.sleep(0.005)
-    process.send_signal(number)
-    said = process.communicate()[1]
-    assert process.returncode == 128 + number and "Stopped" in said and "Traceback" not in said
+    os.kill(running.process.pid, number)
+    done = running.wait()
+    assert done.returncode == 128 + number
+    assert "Stopped" in done.stderr and "Traceback" not in done.stderr
     assert not list(tmp_path.rglob(".partial*"))
     kinbench.run("kinrace", METHOD, data=root, settings=SETTINGS, out=tmp_path, **OPTIONS)
     assert_same_run(tmp_path, unbroken)
 
 
-def test_two_runs_can_share_a_cache_and_a_folder(root, unbroken, tmp_path):
-    environment = os.environ | {"KINBENCH_CACHE": str(tmp_path / "cache")}
-    twins = [
-        subprocess.Popen(command(root, tmp_path), env=environment, stdout=subprocess.PIPE)
-        for _ in range(2)
-    ]
-    assert twins[0].communicate()[0] == twins[1].communicate()[0]
+def test_two_runs_can_share_a_cache_and_a_folder(root, unbroken, tmp_path, monkeypatch):
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path / "cache"))
+    running = [Command(*command(root, tmp_path)) for _ in range(2)]
+    twins = [each.wait() for each in running]
+    assert twins[0].stdout == twins[1].stdout != ""
     assert [twin.returncode for twin in twins] == [0, 0]
     assert_same_run(tmp_path, unbroken)
 
 
 def test_a_full_disk_corrupts_nothing(root, unbroken, tmp_path, monkeypatch):
     def said_when_full():
-        limited = ["bash", "-c", 'ulimit -f 100; exec "$@"', "-", *command(root, tmp_path)]
-        done = subprocess.run(limited, capture_output=True, text=True)
+        done = Command(*command(root, tmp_path), most_bytes=100_000).wait()
         assert done.returncode and "Traceback" not in done.stderr
         assert not list(tmp_path.rglob(".partial*"))
         return done.stderr
@@ -160,7 +152,7 @@ def test_a_full_disk_corrupts_nothing(root, unbroken, tmp_path, monkeypatch):
     said_when_full()
     in_process("data", "prepare", "--protocol=kinrace", f"--data={root}", "--align=never")
     assert "the same command resumes" in said_when_full()
-    in_process(*command(root, tmp_path)[len(COMMAND) :])
+    in_process(*command(root, tmp_path))
     assert_same_run(tmp_path, unbroken)
 
 

@@ -10,7 +10,8 @@ import sys
 import pytest
 
 import kinbench
-from helpers import cli, in_process, plugin, write_image, write_kinrace
+from forked import Command
+from helpers import in_process, plugin, write_image, write_kinrace
 from kinbench import KinbenchError
 from kinbench.api.leaderboard import tables_in
 from kinbench.cli.run import run as run_command
@@ -34,7 +35,7 @@ def repeated(command, out):
 def test_the_command_has_every_option_with_its_default():
     flags = inspect.signature(run_command).parameters
     for name, default in RunOptions():
-        assert str(flags[name].default or None) == str(default or None), name
+        assert flags[name].default is None or str(flags[name].default) == str(default), name
 
 
 def test_no_change_gets_a_stale_result(run, root, tmp_path):
@@ -133,16 +134,10 @@ def test_two_plugins_keep_their_own_helpers_of_one_name(run, tmp_path, imported)
 
 def test_the_recorded_command_repeats_the_run_bit_for_bit(run, tmp_path):
     [first] = run(seed=3, settings={"steps": 4, "lr": "1e-2", "trained_blocks": "none"})
-    done = cli(
-        *shlex.split(first.provenance.command)[1:],
-        "--json",
-        cwd=tmp_path / "data",
-    )
+    done = Command(*shlex.split(first.provenance.command)[1:], "--json", "--out", tmp_path).wait()
     [again] = json.loads(done.stdout)
     assert again["provenance"]["key"] == first.provenance.key
-    assert kinbench.read_scores(tmp_path / "data" / again["folder"]).equals(
-        kinbench.read_scores(first)
-    )
+    assert kinbench.read_scores(again["folder"]).equals(kinbench.read_scores(first))
     [other_seed] = run(seed=4, settings=first.provenance.settings)
     assert not kinbench.read_scores(other_seed).equals(kinbench.read_scores(first))
 
@@ -163,10 +158,10 @@ def test_an_entrys_command_trains_the_model_that_it_evaluates(run, root, tmp_pat
     entry = Entry.read(kinbench.submit(moved, tmp_path / "board"))
     (elsewhere := tmp_path / "elsewhere").mkdir()
     monkeypatch.setenv("KINBENCH_DATA", str(root))
-    script = (
-        f'kinbench() {{ "{sys.executable}" -m kinbench "$@"; }}\n{entry.result.provenance.command}'
-    )
-    subprocess.run(["sh", "-ec", script], cwd=elsewhere, check=True, capture_output=True)
+    monkeypatch.chdir(elsewhere)
+    for line in entry.result.provenance.command.splitlines():
+        script = f'kinbench() {{ printf "%s\\n" "$@"; }}; {line}'
+        in_process(*subprocess.check_output(["sh", "-c", script], text=True).splitlines())
     [again] = elsewhere.glob("runs/fiw/*")
     assert scores(again).equals(scores(moved))
 

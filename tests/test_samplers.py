@@ -52,6 +52,17 @@ def test_contrastive_batches_hold_true_kin_of_distinct_families(photos, size, se
     )
 
 
+@given(photo_counts, seeds, st.sampled_from([KinPairs, PersonPairs]))
+def test_same_group_batches_come_from_each_group_that_has_two_families(photos, seed, sampler):
+    pairs = families([2, 2, 2, 2, 1, *photos])
+    number = pairs["first"].str[1:5].astype(int)
+    group = np.where(number == 4, "lone", np.where(number % 2, "odd", "even"))
+    training = TrainingSet.of(pairs.assign(group=group, second_group=group))
+    drawn = draws(sampler(3, same_group=True), training, seed, 100)
+    assert {(*set(training.group[draw.faces]),) for draw in drawn} == {(0,), (2,)}
+    assert all(len(set(training.family[draw.faces])) == len(draw.kin) > 1 for draw in drawn)
+
+
 @given(photo_counts, st.integers(2, 6), seeds)
 def test_people_show_their_least_seen_face_and_non_kin_cross_families(photos, size, seed):
     training = TrainingSet.of(families(photos))

@@ -110,24 +110,22 @@ def test_an_error_in_one_process_ends_both(tmp_path):
 def test_the_local_executor_gives_what_an_inline_run_gives(tmp_path, monkeypatch):
     # It must work on Windows, where submitit does not.
     monkeypatch.setitem(sys.modules, "submitit", None)
-    root, failing = (
-        write_kinrace(tmp_path / "data"),
-        plugin(tmp_path, "def encode(self, faces): import os; os._exit(1)"),
-    )
+    root = write_kinrace(tmp_path / "data")
     (root / "folds.toml").write_text('[lists]\npairs = "folds.csv"\n')
     train = kinbench.read_pairs(next(root.rglob("*_train.txt")))
     train.assign(fold=train.index // 16)[["first", "second", "label", "fold"]].to_csv(
         root / "folds.csv"
     )
-    options = {"settings": {"steps": 2}, **TINY}
-    [inline] = kinbench.run(root / "folds.toml", "teamcnu", out=tmp_path / "inline", **options)
+    options = {"settings": {"level": None}, **TINY}
+    [inline] = kinbench.run(root / "folds.toml", "heritable", out=tmp_path / "inline", **options)
     [fanned] = kinbench.run(
-        root / "folds.toml", "teamcnu", out=tmp_path / "fanned", executor="local", **options
+        root / "folds.toml", "heritable", out=tmp_path / "fanned", executor="local", **options
     )
     assert kinbench.read_scores(fanned).equals(kinbench.read_scores(inline))
+    monkeypatch.setattr("kinbench.runs.executors.WORKER", [sys.executable, "-c", "exit(1)"])
     with pytest.raises(kinbench.RunsFailed, match="Its job ended"):
         kinbench.run(
-            "kinrace", failing, data=root, out=tmp_path / "fanned", executor="local", **options
+            "kinrace", "heritable", data=root, out=tmp_path / "fanned", executor="local", **options
         )
 
 

@@ -3,9 +3,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
+from kinbench import About, Backbone, Batch, KinPairs, Method, Range, Stage, TrainingInfo
 from kinbench_baselines.attention import FaceComponentAttention, as_positions
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, Contrastive, fine_tuner
 from kinbench_baselines.losses import nt_xent
 
 
@@ -20,17 +20,22 @@ class FaCoRNet(Method):
         cost=2.2,
     )
 
-    class Config(FineTuning):
+    class Config(Contrastive):
         pairs: PositiveInt = 50
         # A pair's temperature is the sum of its squared attention weights over this.
         temperature_scale: PositiveFloat = 500
 
     quick = QUICK | {"lr": 1e-4}
     quick_from_scratch = FROM_SCRATCH | {"temperature_scale": 20}
+    ranges = {**RANGES, "temperature_scale": Range(10.0, 1000.0, log=True)}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)
         self.attention = FaceComponentAttention(backbone.map_shape[0], backbone.embedding_size)
+
+    @classmethod
+    def needs_groups(cls, config: Config) -> bool:
+        return config.same_group
 
     def encode(self, faces: Tensor) -> Tensor:
         return self._pack(*self.backbone(faces))
@@ -61,7 +66,7 @@ class FaCoRNet(Method):
     def stages(self) -> list[Stage]:
         return [
             Stage(
-                sampler=KinPairs(self.config.pairs),
+                sampler=KinPairs(self.config.pairs, self.config.same_group),
                 optimizer=fine_tuner(self, self.attention),
                 loss=self.loss,
                 paper_steps=50 * 50,

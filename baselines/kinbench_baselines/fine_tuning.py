@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import nn
 
-from kinbench import Config, Method
+from kinbench import Config, Method, Range
 
 # Twenty thousand faces are too few for the papers' SGD to move a whole network, and enough to
 # spoil its BatchNorm statistics. So `quick` trains the last blocks with Adam and keeps those.
@@ -19,6 +19,10 @@ FROM_SCRATCH: dict[str, Any] = {
     "fixed_batch_norm": False,
 }
 
+# Every fine-tuned baseline searches these, and one setting of its own loss.
+RANGES = {"lr": Range(3e-6, 3e-4, log=True), "head_lr": Range(1e-5, 3e-3, log=True)}
+TEMPERATURES = Range(0.04, 0.4, log=True)
+
 
 class FineTuning(Config):
     optimizer: Literal["sgd", "adam"] = "sgd"
@@ -30,6 +34,15 @@ class FineTuning(Config):
     # How many of the backbone's last residual blocks train; None trains all of it.
     trained_blocks: NonNegativeInt | None = None
     fixed_batch_norm: bool = False
+
+
+class Contrastive(FineTuning):
+    # The papers' negatives are mostly of two races, so their loss pays for telling races apart.
+    negatives: Literal["any", "same-group"] = "any"
+
+    @property
+    def same_group(self) -> bool:
+        return self.negatives == "same-group"
 
 
 def fine_tuner(method: Method, *added: nn.Module) -> torch.optim.Optimizer:

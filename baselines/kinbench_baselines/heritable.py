@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import kinbench
-from kinbench import About, Backbone, Fit, Labels, Method, TrainingInfo
+from kinbench import About, Backbone, Fit, Labels, Method, Range, TrainingInfo
 from kinbench_baselines.heritable_map import HeritableMap
 
 Shrinkage = Annotated[float, Field(gt=0, le=1)]
@@ -43,6 +43,8 @@ class Heritable(Method):
         inner_shrinkage: tuple[Shrinkage, Shrinkage] = (0.3, 0.5)
         remove_groups: bool = True
         faces_per_person: PositiveInt | None = None
+
+    ranges = {"inner_weight": Range(0.05, 1.0, log=True), "directions": Range(128, 1024, log=True)}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)

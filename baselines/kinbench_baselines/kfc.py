@@ -8,13 +8,20 @@ from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
 from kinbench_baselines.attention import CBAM, ChannelCrossAttention
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import (
+    FROM_SCRATCH,
+    QUICK,
+    RANGES,
+    TEMPERATURES,
+    Contrastive,
+    fine_tuner,
+)
 from kinbench_baselines.losses import identity_bias, nt_xent, reverse_gradient
 
 RaceHead = Literal["none", "plain", "reversed"]
 
 
-class KFCConfig(FineTuning):
+class KFCConfig(Contrastive):
     race_head: RaceHead
     debias: bool
     pairs: PositiveInt = 25
@@ -39,6 +46,7 @@ class KFC(Method):
     )
     quick = QUICK | {"lr": 1e-4, "neutral_gates": True}
     quick_from_scratch = FROM_SCRATCH | {"head_lr": 1e-3, "hidden_size": 128, "output_size": 64}
+    ranges = {**RANGES, "temperature": TEMPERATURES}
     selections = ("auc", "std")
 
     def __init__(self, backbone: Backbone, config: KFCConfig, training: TrainingInfo) -> None:
@@ -61,7 +69,7 @@ class KFC(Method):
 
     @classmethod
     def needs_groups(cls, config: KFCConfig) -> bool:
-        return config.race_head != "none"
+        return config.race_head != "none" or config.same_group
 
     def loss(self, batch: Batch) -> Tensor:
         embedding, maps = self.backbone(batch.faces)
@@ -82,7 +90,7 @@ class KFC(Method):
         heads = [module for module in self.children() if module is not self.backbone]
         return [
             Stage(
-                sampler=KinPairs(self.config.pairs),
+                sampler=KinPairs(self.config.pairs, self.config.same_group),
                 optimizer=fine_tuner(self, *gates, *heads),
                 loss=self.loss,
                 paper_steps=100 * 600,

@@ -3,15 +3,23 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kinbench import About, Backbone, Batch, Method, PersonPairs, Stage, TrainingInfo
+from kinbench import About, Backbone, Batch, Method, PersonPairs, Range, Stage, TrainingInfo
 from kinbench_baselines.augmentation import augment
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import (
+    FROM_SCRATCH,
+    QUICK,
+    RANGES,
+    TEMPERATURES,
+    Contrastive,
+    fine_tuner,
+)
 from kinbench_baselines.losses import binary_loss, nt_xent
 
 PAPER = (
     "Bendib, Supervised Contrastive Learning and Feature Fusion for Improved Kinship "
     "Verification, arXiv:2302.09556"
 )
+FUSION_RATES = Range(1e-4, 1e-2, log=True)
 
 
 class SupConFusion(Method):
@@ -19,7 +27,7 @@ class SupConFusion(Method):
 
     about = About(paper=PAPER, licence="MIT", extra_data="none", cost=2)
 
-    class Config(FineTuning):
+    class Config(Contrastive):
         lr: PositiveFloat = 5e-5
         weight_decay: float = 1e-4
         pairs: PositiveInt = 32
@@ -30,12 +38,17 @@ class SupConFusion(Method):
 
     quick = QUICK | {"lr": 1e-4, "fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = FROM_SCRATCH | {"fusion_lr": 3e-3}
+    ranges = {"lr": RANGES["lr"], "temperature": TEMPERATURES, "fusion_lr": FUSION_RATES}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)
         size = backbone.embedding_size
         self.projection = nn.Sequential(nn.Linear(size, 512), nn.ReLU(), nn.Linear(512, 128))
         self.classifier = nn.Sequential(nn.Linear(2 * size, 256), nn.ReLU(), nn.Linear(256, 1))
+
+    @classmethod
+    def needs_groups(cls, config: Config) -> bool:
+        return config.same_group
 
     def logits(self, a: Tensor, b: Tensor) -> Tensor:
         offset = 0
@@ -59,7 +72,9 @@ class SupConFusion(Method):
 
     def fusion_stage(self, paper_steps: int) -> Stage:
         return Stage(
-            sampler=PersonPairs(max(self.config.pairs // 2, 2), non_kin=True),
+            sampler=PersonPairs(
+                max(self.config.pairs // 2, 2), non_kin=True, same_group=self.config.same_group
+            ),
             optimizer=torch.optim.Adam(
                 self.classifier.parameters(), self.config.fusion_lr, fused=True
             ),
@@ -69,7 +84,7 @@ class SupConFusion(Method):
 
     def stages(self) -> list[Stage]:
         contrastive = Stage(
-            sampler=PersonPairs(self.config.pairs),
+            sampler=PersonPairs(self.config.pairs, same_group=self.config.same_group),
             optimizer=fine_tuner(self, self.projection),
             loss=self.contrastive_loss,
             paper_steps=1500,
@@ -84,6 +99,7 @@ class SupConFusionFrozen(SupConFusion):
     about = About(paper=PAPER, licence="MIT", extra_data="none", cost=0.5)
     quick = {"fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = {"fusion_lr": 3e-3}
+    ranges = {"fusion_lr": FUSION_RATES}
 
     def stages(self) -> list[Stage]:
         # With the backbone frozen, the first stage would train only a head that is thrown away.

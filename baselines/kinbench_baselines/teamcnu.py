@@ -2,7 +2,14 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import (
+    FROM_SCRATCH,
+    QUICK,
+    RANGES,
+    TEMPERATURES,
+    Contrastive,
+    fine_tuner,
+)
 from kinbench_baselines.losses import nt_xent
 
 
@@ -16,12 +23,13 @@ class TeamCNU(Method):
         extra_data="none",
     )
 
-    class Config(FineTuning):
+    class Config(Contrastive):
         pairs: PositiveInt = 25
         temperature: PositiveFloat = 0.08
 
     quick = QUICK | {"lr": 1e-4}
     quick_from_scratch = FROM_SCRATCH
+    ranges = {**RANGES, "temperature": TEMPERATURES}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)
@@ -32,13 +40,17 @@ class TeamCNU(Method):
             nn.Linear(256, 128),
         )
 
+    @classmethod
+    def needs_groups(cls, config: Config) -> bool:
+        return config.same_group
+
     def loss(self, batch: Batch) -> Tensor:
         return nt_xent(self.projection(self.encode(batch.faces)), self.config.temperature)
 
     def stages(self) -> list[Stage]:
         return [
             Stage(
-                sampler=KinPairs(self.config.pairs),
+                sampler=KinPairs(self.config.pairs, self.config.same_group),
                 optimizer=fine_tuner(self, self.projection),
                 loss=self.loss,
                 paper_steps=80 * 50,

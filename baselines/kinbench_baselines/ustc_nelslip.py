@@ -5,7 +5,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kinbench import About, Backbone, Batch, Method, PersonPairs, Stage, TrainingInfo
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, FineTuning, fine_tuner
 from kinbench_baselines.losses import binary_loss
 
 
@@ -30,7 +30,8 @@ class UstcNelslip(Method):
 
     quick = QUICK | {"lr": 1e-4, "head_lr": 1e-3}
     quick_from_scratch = FROM_SCRATCH
-    selections = ("accuracy",)
+    ranges = {**RANGES, "loss": ["bce", "focal"]}
+    selections, quick_selections = ("accuracy",), ("auc",)
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, Method, SingleFaces, Stage, TrainingInfo
 from kinbench_baselines.augmentation import augment
-from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, FineTuning, fine_tuner
+from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, FineTuning, fine_tuner
 
 WARM_UP_STEPS, COOL_DOWN_STEPS = 200, 400
 DECAY, DECAY_EPOCHS = 0.75, (8, 14, 25, 35, 40)
@@ -31,7 +31,8 @@ class Vuvko(Method):
 
     quick = QUICK | {"lr": 1e-4, "head_lr": 1e-3}
     quick_from_scratch = FROM_SCRATCH
-    selections = ("last",)
+    ranges = {**RANGES, "normalise": [True, False]}
+    selections, quick_selections = ("last",), ("auc",)
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)

@@ -46,6 +46,8 @@ def submit(
     if result.grouped_by and result.folder:
         # An entry has the protocol's own groups, as the stored result does.
         result = read_result(result.folder)
+    if result.validation_only:
+        raise KinbenchError("This run has no test figures. Repeat it without --validation-only.")
     if result.protocol_version is None:
         raise KinbenchError(
             "These scores follow no protocol. Score the pairs that `kinbench pairs` writes, and "

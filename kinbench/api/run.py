@@ -13,13 +13,14 @@ from kinbench.engine.methods import load_method
 from kinbench.errors import BrokenPlugin, KinbenchError, NotApplicable, unknown_name
 from kinbench.progress import say
 from kinbench.result import Result
-from kinbench.runs.execute import Failure, execute
-from kinbench.runs.executors import fan_out
+from kinbench.runs.execute import Failure
+from kinbench.runs.executors import run_jobs
 from kinbench.runs.folder import read_scores
 from kinbench.runs.job import Job, split_selection
 from kinbench.runs.session import Session
-from kinbench.runs.source import SourceRun
+from kinbench.runs.source import SourceRun, refuse_seen
 from kinbench.runs.spec import RunOptions
+from kinbench.runs.study import Study
 from kinbench.stats.grouping import By, grouped_by, regrouped
 
 EXECUTORS = ("inline", "local", "slurm")
@@ -34,10 +35,11 @@ class RunsFailed(Exception):
 
 
 def run(
-    protocol: str | Path = "demo",
+    protocol: str | Path | None = None,
     method: str | Sequence[str] = (),
     *,
     seed: int | Sequence[int] = 0,
+    tuned: Study | str | Path | None = None,
     by: By = (),
     equalized_odds: bool = False,
     executor: str = "inline",
@@ -50,41 +52,37 @@ def run(
     `settings`, a dictionary, and `--from` is `from_run`. `by` and `equalized_odds` change the
     results that are returned, and not those that are stored.
 
+    The default protocol is `demo`. `tuned` is a study, which gives its best settings and, where
+    they are left out, its protocol, method, backbone and budget.
+
     A finished run is read back and an interrupted one resumes. If any method fails, the others
     still run, and RunsFailed is raised at the end.
     """
-    chosen = RunOptions.checked({"protocol": protocol, **options})
-    if executor not in EXECUTORS:
-        raise unknown_name("executor", executor, EXECUTORS)
     named = list(dict.fromkeys([method] if isinstance(method, str) else method))
-    seeds = list(dict.fromkeys([seed] if isinstance(seed, int) else seed))
-    if not seeds or not all(0 <= each < 2**32 for each in seeds):
-        raise KinbenchError("A seed must be a whole number from 0 to 4294967295.")
+    options |= {"protocol": protocol} if protocol else {}
+    study = Study.read(tuned) if isinstance(tuned, str | Path) else tuned
+    if study:
+        named, options = study.methods(named), options | study.options(options)
+    chosen, seeds = RunOptions.checked(options), seeds_in(seed)
     if chosen.from_run:
-        if (
-            chosen.settings
-            or seeds != [0]
-            or chosen.budget != "quick"
-            or chosen.channels
-            or chosen.scaling
-        ):
+        changes = chosen.settings, chosen.trials, chosen.channels, chosen.scaling
+        if any(changes) or seeds != [0] or chosen.budget != "quick":
             raise KinbenchError(
                 "--from evaluates a run as it was trained, so leave out --set, --seed, --budget, "
-                "--channels and --scaling."
+                "--tuned, --trials, --channels and --scaling."
             )
         named = [SourceRun(chosen.from_run).method(named)]
 
     failures: list[Failure] = []
     jobs = []
-    if references := _loadable(named, chosen.settings, failures):
-        session = Session(_with_device(chosen, executor))
+    if references := loadable(named, chosen.settings, failures):
+        session = Session(with_device(chosen, executor))
+        if study and not chosen.validation_only:
+            refuse_seen(study.seen, session.dataset, f"the validation pairs of {study.folder}")
         # A misspelt column is refused before any training.
         regrouped(pd.concat(split.test for split in session.dataset.splits), by)
         jobs = _jobs(session, references, seeds, failures if named else None)
-    if executor == "inline" or not jobs:
-        outcomes = [execute(job, job.folds) for job in jobs]
-    else:
-        outcomes = fan_out(jobs, executor, slurm or {})
+    outcomes = run_jobs(jobs, executor, slurm or {})
     distributed.leave_at_exit()
 
     for failure in dict.fromkeys(each for each in outcomes if isinstance(each, Failure)):
@@ -106,6 +104,13 @@ def run(
     return results
 
 
+def seeds_in(seed: int | Sequence[int]) -> list[int]:
+    seeds = list(dict.fromkeys([seed] if isinstance(seed, int) else seed))
+    if not seeds or not all(0 <= each < 2**32 for each in seeds):
+        raise KinbenchError("A seed must be a whole number from 0 to 4294967295.")
+    return seeds
+
+
 def _analysed(result: Result, by: By, equalized_odds: bool) -> Result:
     if by or equalized_odds:
         result, scores = grouped_by(result, read_scores(result), by)
@@ -116,7 +121,7 @@ def _analysed(result: Result, by: By, equalized_odds: bool) -> Result:
     return result
 
 
-def _loadable(named: list[str], settings: Mapping[str, Any], failures: list[Failure]) -> list[str]:
+def loadable(named: list[str], settings: Mapping[str, Any], failures: list[Failure]) -> list[str]:
     """The methods that load. A misspelt name or setting stops everything before any work."""
     methods = {}
     for reference in named or registry.built_in("method"):
@@ -131,8 +136,10 @@ def _loadable(named: list[str], settings: Mapping[str, Any], failures: list[Fail
     return list(methods) if named else sorted(methods, key=lambda name: methods[name].about.cost)
 
 
-def _with_device(options: RunOptions, executor: str) -> RunOptions:
+def with_device(options: RunOptions, executor: str) -> RunOptions:
     """Settle the device and the precision, which a run's key needs before any worker starts."""
+    if executor not in EXECUTORS:
+        raise unknown_name("executor", executor, EXECUTORS)
     if executor == "slurm" and options.device.startswith(("auto", "cuda")):
         # The GPUs are on other nodes, so there is nothing to ask here.
         device = options.device.replace("auto", "cuda")

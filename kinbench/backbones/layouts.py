@@ -121,7 +121,8 @@ def _face_vit(weights: Weights) -> Backbone:
     network = FaceViT(depth, hidden, size, keypoints="keypoint_linear.weight" in weights)
     # Only the owners' training masks patches.
     weights.pop("mask_token", None)
-    _copy(weights, network.state_dict())
+    slots = network.state_dict()
+    _copy(weights, {key: slots[key] for key in slots if not key.endswith("num_batches_tracked")})
     return Wrapped(network, Pixels())
 
 

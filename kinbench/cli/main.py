@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 import kinbench
-from kinbench.cli import analysis, data, leaderboard, models, plugins, run
+from kinbench.cli import analysis, data, leaderboard, models, plugins, run, tune
 from kinbench.cli.options import Command
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
@@ -21,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(cls=Command)(run.run)
+app.command(cls=Command)(tune.tune)
 app.command("list", cls=Command)(plugins.list_installed)
 app.add_typer(data.app, name="data")
 for command in (

@@ -42,7 +42,7 @@ def predict(
     ] = None,
     detector: options.Detector = None,
     fold: Annotated[int, Option(metavar="N", help="Which fold's model, counting from 0.")] = 0,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to compute.")] = "auto",
+    device: options.Device = "auto",
     columns: options.Columns = None,
 ) -> None:
     """Score a list of pairs with a trained run."""

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,10 +32,10 @@ Detector = Annotated[
         help="The face detector. Default: the backbone's pack's, else buffalo_l's.",
     ),
 ]
-Align = Annotated[
-    str,
-    Option(metavar="auto|always|never", help="auto aligns every face that is not aligned already."),
-]
+ALIGN = Option(
+    metavar="auto|always|never", help="auto, the default, aligns faces that are not aligned."
+)
+Align = Annotated[str, ALIGN]
 DropMissing = Annotated[
     bool,
     Option(
@@ -65,6 +66,52 @@ By = Annotated[
 Relations = Annotated[
     list[str] | None,
     Option("--relation", metavar="TAG", help="A further relation tag to accept. Repeatable."),
+]
+
+Budget = Annotated[
+    str | None,
+    Option(
+        metavar="quick|paper", help="20,000 training faces (the default), or each paper's schedule."
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a method's setting. Repeatable."),
+]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to compute.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
+Channels = Annotated[
+    str | None,
+    Option(metavar="rgb|bgr", help="The backbone's channel order, in place of its own."),
+]
+Scaling = Annotated[
+    str | None,
+    Option(
+        metavar="signed|unit|raw|imagenet",
+        help="The backbone's pixels: -1 to 1, 0 to 1, 0 to 255, or ImageNet's mean and std.",
+    ),
+]
+Precision = Annotated[
+    str,
+    Option(
+        metavar="auto|float32|bfloat16", help="For training. auto is bfloat16 where it is fast."
+    ),
+]
+Compile = Annotated[
+    bool | None, Option(help="Use torch.compile. Default: for long training on a GPU.")
+]
+SaveMemory = Annotated[
+    bool, Option("--save-memory", help="Train in less memory, by computing blocks twice.")
+]
+CheckpointSeconds = Annotated[
+    float, Option(metavar="S", help="How often training saves its place.")
+]
+Executor = Annotated[
+    str, Option(metavar="inline|local|slurm", help="local is one job a GPU; slurm is an array.")
+]
+Slurm = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu. Repeatable."),
 ]
 
 
@@ -101,3 +148,25 @@ def assignments(flag: str, words: list[str] | None) -> dict[str, str]:
         if (earlier := found.setdefault(key.replace("-", "_"), text)) != text:
             raise _repeated(f"{flag} {key}", (earlier, text))
     return found
+
+
+def for_training(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `kinbench.run` or `kinbench.tune`, from those of its command."""
+    settings = assignments("--set", given["settings"])
+    parsed = {
+        "settings": {key: _value(text) for key, text in settings.items()},
+        "columns": assignments("--column", given["columns"]),
+        "slurm": assignments("--slurm", given["slurm"]),
+    }
+    kept = {
+        name: each for name, each in given.items() if each not in (None, ()) and name != "as_json"
+    }
+    return kept | parsed
+
+
+def _value(text: str) -> Any:
+    """Numbers and words stay text, for the method's own Config to read."""
+    try:
+        return json.loads(text) if text.startswith(("[", "{")) else text
+    except ValueError:
+        return text

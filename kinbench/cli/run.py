@@ -1,7 +1,6 @@
-import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
@@ -18,80 +17,49 @@ RESULTS_SHOWN_IN_FULL = 2
 
 def run(
     context: Context,
-    protocol: options.Protocol = "demo",
+    protocol: options.AnyProtocol = None,
     method: Annotated[
         list[str] | None,
         Option(metavar="M", help="A name or file.py:Class. Repeatable. Default: every baseline."),
     ] = None,
     data: options.Data = None,
     backbone: options.Backbone = None,
-    budget: Annotated[
-        str, Option(metavar="quick|paper", help="20,000 training faces, or each paper's schedule.")
-    ] = "quick",
+    budget: options.Budget = None,
     seed: Annotated[list[int] | None, Option(metavar="N", help="Repeatable. Default: 0.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a method's setting. Repeatable."),
+    settings: options.Settings = None,
+    validation_only: Annotated[
+        bool, Option("--validation-only", help="Report on validation pairs; open no test image.")
+    ] = False,
+    tuned: Annotated[
+        Path | None, Option(metavar="STUDY", help="Use the best settings of `kinbench tune`.")
+    ] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Record how many settings you tried by hand.")
     ] = None,
     from_run: Annotated[
         Path | None,
         Option("--from", metavar="RUN", help="Evaluate a trained run on this protocol."),
     ] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to compute.")] = "auto",
-    out: Annotated[Path, Option(metavar="DIR", help="Where run folders go.")] = Path("runs"),
+    device: options.Device = "auto",
+    out: options.Out = Path("runs"),
     as_json: options.Json = False,
-    channels: Annotated[
-        str | None,
-        Option(metavar="rgb|bgr", help="The backbone's channel order, in place of its own."),
-    ] = None,
-    scaling: Annotated[
-        str | None,
-        Option(
-            metavar="signed|unit|raw|imagenet",
-            help="The backbone's pixels: -1 to 1, 0 to 1, 0 to 255, or ImageNet's mean and std.",
-        ),
-    ] = None,
+    channels: options.Channels = None,
+    scaling: options.Scaling = None,
     detector: options.Detector = None,
-    align: options.Align = "auto",
+    align: Annotated[str | None, options.ALIGN] = None,
     drop_missing: options.DropMissing = False,
     columns: options.Columns = None,
-    precision: Annotated[
-        str,
-        Option(
-            metavar="auto|float32|bfloat16", help="For training. auto is bfloat16 where it is fast."
-        ),
-    ] = "auto",
-    compile: Annotated[
-        bool | None, Option(help="Use torch.compile. Default: for long training on a GPU.")
-    ] = None,
-    save_memory: Annotated[
-        bool, Option("--save-memory", help="Train in less memory, by computing blocks twice.")
-    ] = False,
-    checkpoint_seconds: Annotated[
-        float, Option(metavar="S", help="How often training saves its place.")
-    ] = 120,
+    precision: options.Precision = "auto",
+    compile: options.Compile = None,
+    save_memory: options.SaveMemory = False,
+    checkpoint_seconds: options.CheckpointSeconds = 120,
     by: options.By = None,
     equalized_odds: options.EqualizedOdds = False,
-    executor: Annotated[
-        str, Option(metavar="inline|local|slurm", help="local is one job a GPU; slurm is an array.")
-    ] = "inline",
-    slurm: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu. Repeatable."),
-    ] = None,
+    executor: options.Executor = "inline",
+    slurm: options.Slurm = None,
 ) -> None:
-    """Train and evaluate methods on a protocol."""
-    arguments: dict[str, Any] = context.params | {
-        "method": method or (),
-        "seed": seed or 0,
-        "by": by or (),
-        "settings": {
-            key: _value(text) for key, text in options.assignments("--set", settings).items()
-        },
-        "columns": options.assignments("--column", columns),
-        "slurm": options.assignments("--slurm", slurm),
-    }
-    del arguments["as_json"]
+    """Train and evaluate methods on a protocol. The default is demo, which needs no data."""
+    arguments = options.for_training(context.params)
     failed = None
     try:
         results = kinbench.run(**arguments)
@@ -107,22 +75,19 @@ def run(
         raise Exit(1)
 
 
-def _value(text: str) -> Any:
-    """Numbers and words stay text, for the method's own Config to read."""
-    try:
-        return json.loads(text) if text.startswith(("[", "{")) else text
-    except ValueError:
-        return text
-
-
-def _show(results: list[Result], protocol: str, equalized_odds: bool) -> None:
+def _show(results: list[Result], given: str | None, equalized_odds: bool) -> None:
     from kinbench.report.summary import overview_table, published_table, result_table
     from kinbench.report.table import print_tables
     from kinbench.runs.dataset import load_protocol
+    from kinbench.runs.provenance import spec_of
 
     tables = []
     if len(results) <= RESULTS_SHOWN_IN_FULL or equalized_odds:
-        published = load_protocol(protocol)[1].spec.published
+        # The papers' figures are of test pairs.
+        spec = spec_of(results[0])
+        published = (
+            [] if spec.validation_only else load_protocol(given or spec.protocol)[1].spec.published
+        )
         for result in results:
             tables.append(result_table(result))
             tables[-1].notes.append(f"Report: {result.folder}{os.sep}report.html")

@@ -57,6 +57,13 @@ class TrainingSet:
         turn = random.permutation(self.family.max() + 1)
         return chosen[np.argsort(turn[self.family[chosen]], kind="stable")][:faces]
 
+    def pairs_among(self, faces: np.ndarray) -> np.ndarray:
+        """The kin pairs of these faces, as N×2 places in `faces`."""
+        place = np.full(len(self.names), -1)
+        place[faces] = np.arange(len(faces))
+        pairs = np.stack([place[self.first], place[self.second]], axis=1)
+        return pairs[(pairs >= 0).all(1)]
+
 
 class Draw(NamedTuple):
     """Face numbers (for pairs, the first faces and then the second) and each pair's label."""
@@ -68,7 +75,7 @@ class Draw(NamedTuple):
 class Sampler(ABC):
     @abstractmethod
     def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
-        """Batches of one size, without end."""
+        """Batches without end. A compiled step is compiled anew for each size of batch."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +92,18 @@ class SingleFaces(Sampler):
 
 @dataclass(frozen=True)
 class KinPairs(Sampler):
-    """Listed kin pairs in shuffled passes, no two in a batch from one family."""
+    """Listed kin pairs in shuffled passes, no two in a batch from one family.
+
+    With `same_group`, each batch is from one group, so that no negative can be told by race.
+    """
 
     pairs: int
+    same_group: bool = False
 
     def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
-        for rows in _distinct_families(training, training.first, self.pairs, random):
+        for rows in _distinct_families(
+            training, training.first, self.pairs, self.same_group, random
+        ):
             faces = np.concatenate([training.first[rows], training.second[rows]])
             yield Draw(faces, np.ones(len(rows), bool))
 
@@ -99,11 +112,13 @@ class KinPairs(Sampler):
 class PersonPairs(Sampler):
     """Pairs of related people from distinct families, each shown by their least-seen face.
 
-    With `non_kin`, as many pairs again join two people from different families.
+    With `non_kin`, as many pairs again join two people from different families. With
+    `same_group`, each batch is from one group.
     """
 
     pairs: int
     non_kin: bool = False
+    same_group: bool = False
 
     def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
         person = training.person
@@ -119,7 +134,7 @@ class PersonPairs(Sampler):
             turn.rotate()
             return turn[0]
 
-        for rows in _distinct_families(training, first, self.pairs, random):
+        for rows in _distinct_families(training, first, self.pairs, self.same_group, random):
             left, right = first[rows], second[rows]
             if self.non_kin:
                 left, right = np.tile(left, 2), np.concatenate([right, np.roll(right, 1)])
@@ -133,16 +148,35 @@ def _shuffled_forever(count: int, random: np.random.Generator) -> Iterator[int]:
 
 
 def _distinct_families(
-    training: TrainingSet, first: np.ndarray, size: int, random: np.random.Generator
+    training: TrainingSet,
+    first: np.ndarray,
+    size: int,
+    same_group: bool,
+    random: np.random.Generator,
 ) -> Iterator[np.ndarray]:
     """Batches of rows of `first`: `size` of them, or one from every family if there are fewer."""
     family = _joined_families(training)[first]
+    group = training.group[first] if same_group else np.zeros(len(first))
+    pools = [
+        (len(rows), _one_from_each(rows, family[rows], size, random))
+        for rows in (np.flatnonzero(group == each) for each in np.unique(group))
+        if np.ptp(family[rows])
+    ]
+    if not pools:
+        whose = " of one group" if same_group else ""
+        raise KinbenchError(f"Training needs kin pairs from at least two families{whose}.")
+    sizes, batches = zip(*pools, strict=True)
+    while True:
+        yield next(batches[random.choice(len(pools), p=np.divide(sizes, sum(sizes)))])
+
+
+def _one_from_each(
+    rows: np.ndarray, family: np.ndarray, size: int, random: np.random.Generator
+) -> Iterator[np.ndarray]:
     order = np.argsort(family, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(family[order])) + 1)
-    if len(members) < 2:
-        raise KinbenchError("Training needs kin pairs from at least two families.")
-    sizes = np.array([len(rows) for rows in members])
-    streams = [_shuffled_forever(len(rows), random) for rows in members]
+    members = np.split(rows[order], np.flatnonzero(np.diff(family[order])) + 1)
+    sizes = np.array([len(each) for each in members])
+    streams = [_shuffled_forever(len(each), random) for each in members]
     while True:
         # Families in the order that a shuffled list would first meet them.
         met = np.argsort(random.exponential(size=len(sizes)) / sizes)[:size]

@@ -35,7 +35,7 @@ def load_method(reference: str) -> tuple[str, type[Method]]:
         )
     if not (isinstance(method.Config, type) and issubclass(method.Config, Config)):
         raise BrokenPlugin(f"The Config of '{name}' must subclass kinbench.Config.")
-    if not method.selections or not set(method.selections) <= set(RULES):
+    if not method.selections or {*method.selections, *method.quick_selections} - set(RULES):
         raise BrokenPlugin(f"The selections of '{name}' must be among: {', '.join(RULES)}.")
     return name, method
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, tee
 from pathlib import Path
@@ -35,6 +35,9 @@ class Plan:
     # The training faces allowed in all, or None for the paper's schedule.
     faces: int | None
     selections: Sequence[str] = ("auc",)
+    untrained_may_win: bool = False
+    # It is given the AUCs so far at each validation but the last, and may raise to stop training.
+    watch: Callable[[list[float]], None] | None = None
     title: str = "Training"
     resume_file: Path | None = None
     save_every_seconds: float = 120
@@ -89,8 +92,12 @@ class Trainer:
         }
 
     def candidates(self) -> list[LogLine]:
-        """The validations that may be selected: those after some training in the last stage."""
-        return [line for line in self.done.log if line.stage == len(self.stages) and line.step]
+        """The validations that may be selected: those of the last stage, and maybe step 0."""
+        return [
+            line
+            for line in self.done.log
+            if (line.stage == len(self.stages) if line.step else self.plan.untrained_may_win)
+        ]
 
     def batches(self, draws: Iterable[Draw]) -> Iterator[Batch]:
         draws, ahead = tee(draws)
@@ -100,7 +107,7 @@ class Trainer:
             yield Batch(faces, *map(self.device.upload, labels))
 
     def _fit(self, stage: Fit) -> None:
-        """Its validations select nothing, so they do not count as training time."""
+        """Its validations are no part of the fit, so they do not count as training time."""
         train_only(self.scorer, [])
         if not self.done.log:
             self._validate(timed=False)
@@ -114,7 +121,8 @@ class Trainer:
         labels = (each[chosen] for each in (training.family, training.person, training.group))
         seed_torch(self.plan.seed, self.done.stage)
         with torch.no_grad():
-            stage.fit(encodings, Labels(*map(self.device.upload, labels)))
+            pairs = [self.device.upload(training.pairs_among(chosen))] if stage.with_pairs else []
+            stage.fit(encodings, Labels(*map(self.device.upload, labels)), *pairs)
         self.done.steps += 1
         self.done.faces += len(chosen)
         self._validate(timed=False)
@@ -155,6 +163,8 @@ class Trainer:
                     self._read_losses()
                 if done.stage_step in validate_at:
                     self._validate()
+                    if self.plan.watch and not self._is_over(steps):
+                        self.plan.watch([line.auc for line in done.log if line.step])
                     stepper.enter_training_mode()
                 if (
                     interrupted()
@@ -167,6 +177,9 @@ class Trainer:
             raise KeyboardInterrupt
         for optimizer in stage.optimizers:
             optimizer.zero_grad()
+
+    def _is_over(self, steps: int) -> bool:
+        return self.done.stage_step == steps and self.done.stage + 1 == len(self.stages)
 
     def _compile(self, steps: int) -> bool | None:
         long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
@@ -181,8 +194,9 @@ class Trainer:
             return math.ceil(self.method.config.steps * share)
         if self.plan.faces is None:
             return stage.paper_steps
-        sample = next(stage.sampler.draws(self.training, np.random.default_rng(0)))
-        return max(1, int(self.plan.faces * share) // len(sample.faces))
+        # A batch from one small group has fewer faces than the rest.
+        sample = islice(stage.sampler.draws(self.training, np.random.default_rng(0)), 20)
+        return max(1, int(self.plan.faces * share) // max(len(draw.faces) for draw in sample))
 
     def _rate_factor(self, stage: Stage, fraction: float) -> float:
         factor = stage.schedule(fraction) if stage.schedule else 1.0

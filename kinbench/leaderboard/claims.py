@@ -29,7 +29,7 @@ def check_seed(entry: Entry, earlier: Sequence[Entry]) -> None:
             continue
         if other.spec.seed == spec.seed or other.result.provenance.key == key:
             raise KinbenchError(f"It has the seed or the key of {other.folder}.")
-        if entry.result.may_vary_by_seed and same_scores(entry.scores(), other.scores()):
+        if entry.result.must_vary_by_seed and same_scores(entry.scores(), other.scores()):
             raise KinbenchError(
                 f"It claims another seed than {other.folder}, with the same scores."
             )
@@ -45,6 +45,8 @@ def _against_spec(entry: Entry) -> Iterator[str]:
         for name, value in expected.items():
             if getattr(stated, name) != value:
                 yield f"{name} is {getattr(stated, name)!r}, and its RunSpec says {value!r}"
+    if spec.validation_only:
+        yield "its figures are of validation pairs"
     if spec.weights_used not in (None, spec.weights_sha256 or spec.backbone_name):
         yield "the weights that it used are not its backbone's"
     if spec.steps != spec.config.get("steps"):

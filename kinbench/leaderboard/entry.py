@@ -120,7 +120,7 @@ def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: s
             return other.folder
         elif other.spec.seed == spec.seed:
             difference = "the same seed"
-        elif result.may_vary_by_seed and same_scores(scores, other.scores()):
+        elif result.must_vary_by_seed and same_scores(scores, other.scores()):
             say(f"Seed {spec.seed} of '{name}' is not added: another seed has its scores.")
             return other.folder
         else:

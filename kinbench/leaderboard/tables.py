@@ -11,12 +11,14 @@ from kinbench.report.summary import (
     NONE,
     SEARCH,
     THIN,
+    UNTRAINED,
     floor_note,
     interval,
     marked,
     percent,
     published_table,
     seeds_note,
+    untrained_mark,
 )
 from kinbench.report.table import Table
 from kinbench.result import VIEWS, Result
@@ -36,25 +38,27 @@ def rank_of(row: Row) -> str:
 
 def ranking_table(ranking: Ranking) -> Table:
     columns = ["Rank", "Method", "Controlled", "Published", "AUC", "Seeds", "Seed std"]
-    table = Table(ranking.title, [*columns, "Fairness gap", "Fairness"], labels=2)
+    table = Table(ranking.title, [*columns, "Fairness gap", "Fairness", "Trials"], labels=2)
     for row in ranking.rows:
         controlled, published = row.views["controlled"], row.views["published"]
         table.rows.append(
             [
                 rank_of(row),
                 row.name,
-                interval(controlled.accuracy),
+                interval(controlled.accuracy)
+                + untrained_mark([each.result for each in row.entries]),
                 interval(published.accuracy),
                 percent(controlled.auc.value),
                 str(len(row.entries)),
                 percent(row.seed_std, 2),
                 interval(controlled.fairness.gap),
                 controlled.fairness.verdict or NONE,
+                str(row.result.trials or NONE),
             ]
         )
     for name, accuracies in controls_in(ranking).items():
         table.rows.append(
-            [NONE, f"control: {TITLES.get(name, name)}", *map(percent, accuracies), *[NONE] * 5]
+            [NONE, f"control: {TITLES.get(name, name)}", *map(percent, accuracies), *[NONE] * 6]
         )
     groups = list(judged(ranking.result.views.controlled.by_group))
     notes = [
@@ -68,6 +72,8 @@ def ranking_table(ranking: Ranking) -> Table:
             else "Fewer than two groups have enough families for a fairness verdict."
         ),
         seeds_note({row.name: [each.result for each in row.entries] for row in ranking.rows}),
+        "Trials are the settings that were tried on validation pairs, where the entry says.",
+        untrained_mark([each.result for row in ranking.rows for each in row.entries]) and UNTRAINED,
         *ranking.notes,
     ]
     table.notes = list(dict.fromkeys(filter(None, notes)))
@@ -252,6 +258,8 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
                 "best_rank": row.best_rank or None,
                 "worst_rank": row.worst_rank or None,
                 "seed_std": row.seed_std,
+                "trials": row.result.trials,
+                "untrained_seeds": sum(each.result.untrained_won for each in row.entries),
             }
             for name, view in reversed(row.views.items()):
                 figures: dict[str, object] = {

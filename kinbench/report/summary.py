@@ -16,6 +16,10 @@ from kinbench.stats.retrieval import RANKS
 NONE = "–"
 UNITS = "Percentages, with 95% intervals over families."
 THIN = f"† Fewer than {ENOUGH_FAMILIES} effective families: descriptive only."
+UNTRAINED = "‡ Training did not improve on the untrained model, which was selected."
+VALIDATION_ONLY = (
+    "These are the validation pairs, which also fix the threshold, so the figures are optimistic."
+)
 SEARCH = (
     "A controlled search keeps to the probe's own group. As published nearly every pair is "
     "non-kin, so accuracy says little there."
@@ -34,6 +38,10 @@ def interval(estimate: Estimate | None) -> str:
 
 def marked(text: str, cell: Cell | Search | None) -> str:
     return text + "†" * bool(cell and cell.too_few_families)
+
+
+def untrained_mark(results: Sequence[Result]) -> str:
+    return "‡" * any(each.training and each.training.untrained_models for each in results)
 
 
 def heading(result: Result) -> str:
@@ -135,6 +143,11 @@ def _floor(view: View) -> str:
 
 def _caveats(result: Result) -> list[str]:
     notes = list(result.notes)
+    if result.validation_only:
+        notes.append(VALIDATION_ONLY)
+    if result.training and (count := result.training.untrained_models):
+        which = "" if result.untrained_won else f" for {count} of its folds or members"
+        notes.append(f"The UNTRAINED model was selected{which}: training did not improve on it.")
     if result.synthetic:
         notes.append("These faces are drawn. The figures say nothing about real faces.")
     if result.views.controlled.construction == "matched":
@@ -186,7 +199,7 @@ def overview_table(results: Sequence[Result]) -> Table:
             percent(gap.value if (gap := controlled.fairness.gap) else None),
             controlled.fairness.verdict or NONE,
         )
-        table.rows.append([result.method, str(result.seed), *figures])
+        table.rows.append([result.method, f"{result.seed}{untrained_mark([result])}", *figures])
         if controlled.accuracy.value is not None:
             by_method.setdefault(result.method, []).append(controlled.accuracy.value)
     table.rows.append(
@@ -197,6 +210,8 @@ def overview_table(results: Sequence[Result]) -> Table:
             *[""] * 4,
         ]
     )
+    table.notes += [UNTRAINED] * bool(untrained_mark(results))
+    table.notes += [VALIDATION_ONLY] * first.validation_only
     if first.views.published.retrieval:
         table.columns += ["Published mAP", "Controlled mAP"]
         for row, run in zip(table.rows, [*results, None], strict=True):

@@ -68,6 +68,8 @@ class Dataset:
     splits: list[Split]
     official: bool
     dropped_pairs: int = 0
+    # If so, the validation pairs stand in for the test pairs.
+    validation_only: bool = False
 
     @classmethod
     def from_lists(
@@ -91,8 +93,22 @@ class Dataset:
         data: str | Path | None,
         drop_missing: bool = False,
         columns: Choices = None,
+        *,
+        validation_only: bool = False,
     ) -> Dataset:
-        return cls.from_lists(reference, data, columns).checked(drop_missing)
+        dataset = cls.from_lists(reference, data, columns)
+        return (dataset._without_test() if validation_only else dataset).checked(drop_missing)
+
+    def _without_test(self) -> Dataset:
+        if len(self.splits) > 1:
+            raise KinbenchError(
+                f"{self.name} has folds, so each of its validation pairs is a test pair too. Try "
+                "settings on a protocol that has a validation list of its own, such as kinrace."
+            )
+        self.refuse_flaws()
+        [split] = self.splits
+        blind = Split(split.train, split.select, split.validation, test=split.validation)
+        return replace(self, splits=[blind], validation_only=True)
 
     def checked(self, drop_missing: bool = False) -> Dataset:
         """Fit to run on, or else refused."""
@@ -244,6 +260,8 @@ class Dataset:
         official = {
             role for role, spec in specs.items() if role in lists and lists[role].blob == spec.blob
         }
+        if self.validation_only:
+            return []
         return (
             [] if self.official else [roles for roles in KEPT_APART if not set(roles) <= official]
         )

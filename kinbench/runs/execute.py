@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from kinbench import plugin_source
 from kinbench.engine import distributed
-from kinbench.errors import KinbenchError, MethodFailed, NotApplicable
+from kinbench.errors import KinbenchError, MethodFailed, NotApplicable, Pruned
 from kinbench.files import write_text
 from kinbench.progress import say
 from kinbench.result import Result
@@ -28,6 +28,10 @@ class Failure(BaseModel, frozen=True):
     mistake: bool = False
     # Whether the method needs something that the backbone lacks.
     unsuitable: bool = False
+    # Whether the cause, such as a full disk or a killed job, may be gone at the next try.
+    resumable: bool = False
+    # For a trial that was stopped early: its AUC at each validation.
+    pruned_curve: list[float] = []
 
 
 def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
@@ -52,6 +56,8 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
             message=explain(job, error),
             mistake=isinstance(error, KinbenchError),
             unsuitable=isinstance(error, NotApplicable),
+            resumable=isinstance(error, OSError),
+            pruned_curve=error.curve if isinstance(error, Pruned) else [],
         )
 
 
@@ -61,7 +67,7 @@ def execute_planned(spec_json: str, fold: int) -> Failure | None:
     try:
         outcome = execute(Job.of(spec), [fold])
     except KinbenchError as error:
-        return Failure(method=spec.name, message=str(error), mistake=True)
+        return Failure(method=spec.name, message=str(error), mistake=True, resumable=True)
     return outcome if isinstance(outcome, Failure) else None
 
 

@@ -19,17 +19,43 @@ from kinbench import plugin_source
 from kinbench.errors import KinbenchError
 from kinbench.progress import say
 from kinbench.result import Result
-from kinbench.runs.execute import Failure
+from kinbench.runs.execute import Failure, execute
 from kinbench.runs.finish import is_finished, results_of
 from kinbench.runs.job import Job
 from kinbench.runs.worker import Task
 
 SLURM_DEFAULTS = {"time": 1440, "cpus_per_task": 4, "job_name": "kinbench"}
 MAX_REQUEUES = 50
+SLURM_TRIALS_AT_ONCE = 4
 WORKER = [sys.executable, "-m", "kinbench.runs.worker"]
 
 
-def fan_out(
+def run_jobs(
+    jobs: list[Job], executor: str, slurm: Mapping[str, Any]
+) -> list[list[Result] | Failure]:
+    if executor == "inline" or not jobs:
+        return [execute(job, job.folds) for job in jobs]
+    return _fan_out(jobs, executor, slurm)
+
+
+def slots_of(executor: str, device: str, slurm: Mapping[str, Any]) -> int:
+    """How many trials of a study run at once. The more there are, the less each learns from."""
+    if executor == "slurm":
+        limit = str(slurm.get("array_parallelism", ""))
+        return max(int(limit), 1) if limit.isdecimal() else SLURM_TRIALS_AT_ONCE
+    return len(_local_slots(device)) if executor == "local" else 1
+
+
+def _local_slots(device: str) -> list[dict[str, str]]:
+    """The environment of each worker."""
+    if device != "cuda":
+        return [{}]
+    numbers = ",".join(map(str, range(torch.cuda.device_count())))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", numbers).split(",")
+    return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus]
+
+
+def _fan_out(
     jobs: list[Job], executor: str, slurm: Mapping[str, Any]
 ) -> list[list[Result] | Failure]:
     session, device = jobs[0].session, jobs[0].spec.device
@@ -50,7 +76,7 @@ def fan_out(
             failures[job.spec.key] = Failure.model_validate_json(task.failure_file.read_bytes())
         elif ending:
             failures[job.spec.key] = Failure(
-                method=job.spec.name, message=f"Its job ended {ending}."
+                method=job.spec.name, message=f"Its job ended {ending}.", resumable=True
             )
     return [failures.get(job.spec.key) or results_of(job) for job in jobs]
 
@@ -101,11 +127,7 @@ def _run_on_slurm(tasks: list[Task], logs: Path, parameters: Mapping[str, Any]) 
 
 def _run_locally(tasks: list[Task], logs: Path, device: str) -> list[str | None]:
     """One task at a time on each GPU, or one in all without GPUs. It returns as `_run_on_slurm`."""
-    slots: list[dict[str, str]] = [{}]
-    if device == "cuda":
-        numbers = ",".join(map(str, range(torch.cuda.device_count())))
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", numbers).split(",")
-        slots = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus]
+    slots = _local_slots(device)
     say(f"Running {len(tasks)} tasks, {len(slots)} at a time; logs are in {logs}")
     logs.mkdir(parents=True, exist_ok=True)
     free: SimpleQueue[dict[str, str]] = SimpleQueue()

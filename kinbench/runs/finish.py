@@ -79,7 +79,7 @@ def _write(job: Job, rule: str) -> None:
     )
     _warn_of_poor_scores(result, scores)
     discard_partial(spec.folder)
-    published = dataset.protocol.spec.published
+    published = [] if spec.validation_only else dataset.protocol.spec.published
     write_run(
         spec.folder,
         result,
@@ -112,6 +112,7 @@ def _training(rule: str, log: list[LogLine], selected: list[LogLine]) -> Trainin
     return Training(
         selection=rule,
         selected_step=fmean(line.step for line in selected),
+        untrained_models=sum(not line.step for line in selected),
         steps=fmean(line.step for line in last),
         faces=fmean(line.faces for line in last),
         seconds=sum(line.seconds for line in last),

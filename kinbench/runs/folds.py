@@ -1,5 +1,6 @@
 """Trains and scores one fold of a job. Each finished piece is on disk, and is not done again."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from kinbench.data.controlled import controlled_pairs
 from kinbench.data.samplers import TrainingSet
 from kinbench.engine import checkpoints, distributed, selection
 from kinbench.engine.independence import refuse_dependent_scores
@@ -87,17 +89,22 @@ def _train(job: Job, fold: int, member: int) -> None:
     log: list[LogLine] = []
     selected = {}
     if job.trains:
+        quick = spec.budget == "quick"
         plan = Plan(
             seed=seed,
-            faces=dataset.protocol.quick_faces // members if spec.budget == "quick" else None,
+            faces=dataset.protocol.quick_faces // members if quick else None,
             selections=job.selections,
+            untrained_may_win=quick,
+            watch=None if member else _pruner(spec.study),
             title=spec.name if len(job.folds) == 1 else f"{spec.name}, fold {fold + 1}",
             resume_file=resume_file,
             save_every_seconds=spec.checkpoint_seconds,
             compile=spec.compile,
             save_memory=spec.save_memory,
         )
-        trainer = Trainer(scorer, training, split.select, plan)
+        # Lists too small for a controlled view select as they are.
+        controlled = controlled_pairs(split.select) if quick else split.select
+        trainer = Trainer(scorer, training, controlled if len(controlled) else split.select, plan)
         weights = trainer.train()
         frozen_layers = scorer.stem.length
         log = [
@@ -134,6 +141,14 @@ def _train(job: Job, fold: int, member: int) -> None:
         resume_file.unlink(missing_ok=True)
 
     distributed.from_leader(save)
+
+
+def _pruner(study: str | None) -> Callable[[list[float]], None] | None:
+    if study is None:
+        return None
+    from kinbench.runs.search import stop_if_behind
+
+    return partial(stop_if_behind, study)
 
 
 def _evaluate(job: Job, fold: int, rule: str, pairs: pd.DataFrame) -> None:

@@ -1,9 +1,11 @@
 """A job is a RunSpec with the code and data that it names, ready to run."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import BaseModel
@@ -40,14 +42,18 @@ class Job:
     only: str | None = None
 
     @classmethod
-    def plan(cls, session: Session, reference: str, seed: int) -> Job:
+    def plan(
+        cls, session: Session, reference: str, seed: int, tried: Mapping[str, Any] = {}
+    ) -> Job:
+        """`tried` are a trial's settings, beside the session's own."""
         reference, only = split_selection(reference)
         name, method = load_method(reference)
         options, source = session.options, session.source
+        settings = {**options.settings, **tried}
         config = configure(
             name,
             method,
-            source.spec.config if source else options.settings,
+            source.spec.config if source else settings,
             quick=options.budget == "quick",
             from_scratch=not session.backbone.pretrained,
         )
@@ -57,7 +63,7 @@ class Job:
         fields |= {
             "method": absolute(reference),
             "seed": seed,
-            "settings": {key: values[key] for key in options.settings if key in values},
+            "settings": {key: values[key] for key in settings if key in values},
             "out": str(Path(options.out).expanduser()),
             "method_name": name,
             "method_digest": plugin_source.digest(sources),
@@ -122,8 +128,11 @@ class Job:
             len(set(split.select["group"].unique()) - {""}) > 1
             for split in self.session.dataset.splits
         )
-        rules = [rule for rule in self.method.selections if grouped or rule != "std"] or ["auc"]
-        return list(rules if self.trains else rules[:1])
+        own = (
+            self.spec.budget == "quick" and self.method.quick_selections
+        ) or self.method.selections
+        rules = [rule for rule in own if grouped or rule != "std"] or ["auc"]
+        return list(rules if self.trains and not self.spec.study else rules[:1])
 
     @property
     def faces(self) -> DeviceFaces:

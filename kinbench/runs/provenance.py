@@ -26,7 +26,15 @@ def headline(spec: RunSpec) -> dict[str, Any]:
     }
 
 
-_SAME_IN_RESULT = ("protocol_version", "official_lists", "synthetic", "seed", "dropped_pairs")
+_SAME_IN_RESULT = (
+    "protocol_version",
+    "official_lists",
+    "synthetic",
+    "seed",
+    "dropped_pairs",
+    "trials",
+    "validation_only",
+)
 
 
 def provenance_of(spec: RunSpec, root: DataRoot, *packages: str) -> Provenance:
@@ -49,7 +57,7 @@ def provenance_fields(spec: RunSpec) -> dict[str, Any]:
         "backbone_reference": spec.backbone,
         "weights_sha256": spec.weights_used and spec.weights_sha256,
         "device": spec.device_type,
-        "spec": spec.model_dump(mode="json", exclude={"out", "checkpoint_seconds"}),
+        "spec": spec.model_dump(mode="json", exclude={"out", "checkpoint_seconds", "study"}),
     }
 
 

@@ -24,7 +24,11 @@ class Session:
         self.options = options
         self.source = source = SourceRun(options.from_run) if options.from_run else None
         self.dataset = Dataset.open(
-            options.protocol, options.data, options.drop_missing, options.columns
+            options.protocol,
+            options.data,
+            options.drop_missing,
+            options.columns,
+            validation_only=options.validation_only,
         )
         self.protocol_sources = plugin_source.sources_of(type(self.dataset.protocol))
         named = source.backbone(options.backbone) if source else options.backbone

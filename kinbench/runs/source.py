@@ -26,6 +26,16 @@ def seen_in(tables: list[pd.DataFrame], dataset: Dataset) -> dict[str, list[str]
     }
 
 
+def refuse_seen(seen: dict[str, list[str]], dataset: Dataset, where: str) -> None:
+    families, faces = set(seen.get("families", ())), set(seen.get("faces", ()))
+    roles = (where, f"the test pairs of {dataset.name}")
+    for test in (split.test for split in dataset.splits):
+        if shared := sorted(families.intersection(distinct(test, FAMILIES))):
+            raise leak("families", shared, roles)
+        if shared := [name for name in distinct(test) if dataset.digests[name] in faces]:
+            raise leak("images", shared, roles)
+
+
 class SourceRun:
     def __init__(self, run: str | Path) -> None:
         self.result = read_result(run)
@@ -48,7 +58,7 @@ class SourceRun:
     def as_trained(self) -> dict[str, Any]:
         """The fields of a RunSpec that evaluating a model elsewhere cannot change."""
         names = {"method_name", "selection", "seed", "budget", "settings", "precision"}
-        return self.spec.model_dump(include=names | {"channels", "scaling"})
+        return self.spec.model_dump(include=names | {"channels", "scaling", "trials"})
 
     def method(self, given: list[str]) -> str:
         """A result file may name an installed method, but never a file to run."""
@@ -97,10 +107,5 @@ class SourceRun:
             )
         self.refuse_other_weights(backbone)
         seen = checkpoints.describe(self.checkpoints[0])["seen"]
-        families, faces = set(seen["families"]), set(seen["faces"])
-        roles = (f"the training or selection of {self.folder}", f"the test pairs of {dataset.name}")
-        for test in (split.test for split in dataset.splits):
-            if shared := sorted(families.intersection(distinct(test, FAMILIES))):
-                raise leak("families", shared, roles)
-            if shared := [name for name in distinct(test) if dataset.digests[name] in faces]:
-                raise leak("images", shared, roles)
+        if not dataset.validation_only:
+            refuse_seen(seen, dataset, f"the training or selection of {self.folder}")

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from kinbench.backbones.catalogue import Channels, Scaling
 from kinbench.data.store import Align
@@ -52,6 +52,8 @@ class RunOptions(BaseModel):
     columns: Annotated[dict[str, str], COMMAND, BeforeValidator(lambda v: v or {})] = {}
     budget: Annotated[Literal["quick", "paper"], COMMAND, KEY, RANKING] = "quick"
     settings: Annotated[dict[str, Any], COMMAND, BeforeValidator(lambda v: v or {})] = {}
+    trials: Annotated[PositiveInt | None, COMMAND, KEY, ROW] = None
+    validation_only: Annotated[bool, COMMAND, KEY, RANKING] = False
     from_run: Annotated[Reference | None, COMMAND] = None
     device: Annotated[str, COMMAND, Field(pattern=r"^(auto|cpu|mps|cuda)(:\d+)?$")] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16"], COMMAND, KEY, RANKING] = "auto"
@@ -117,6 +119,8 @@ class RunSpec(RunOptions):
     source: RunSpec | None = None
     source_digest: Annotated[str | None, KEY] = None
 
+    # For a trial: the folder of its study, whose other trials decide whether it is pruned.
+    study: str | None = None
     # For scores made elsewhere: the flags of `kinbench score`. `source_digest` covers the scores.
     scored_outside: Annotated[bool, KEY, RANKING] = False
     outside_flags: dict[str, Any] = {}
@@ -136,7 +140,12 @@ class RunSpec(RunOptions):
 
     @property
     def key(self) -> str:
-        return digest_of(self.marked(KEY) | {"config": _file_name(self.config)})
+        """It leaves out defaults, so that a new field does not change the key of a stored run."""
+        fields = type(self).model_fields
+        own = {
+            name: each for name, each in self.marked(KEY).items() if each != fields[name].default
+        }
+        return digest_of(own | {"config": _file_name(self.config)})
 
     @property
     def conditions(self) -> str:
@@ -180,7 +189,7 @@ class RunSpec(RunOptions):
         values["align"] = self.align != "auto" and self.align
         if self.source:
             values |= dict.fromkeys(
-                ("seed", "budget", "settings", "precision", "channels", "scaling")
+                ("seed", "budget", "settings", "trials", "precision", "channels", "scaling")
             )
         order = dict.fromkeys(["protocol", "method", *values])
         flags = {_FLAGS.get(name, name.replace("_", "-")): values[name] for name in order}
