@@ -5,7 +5,6 @@ python score_with_insightface.py MODEL.onnx FOLDER
 
 import csv
 import sys
-from itertools import batched
 from pathlib import Path
 
 import cv2
@@ -16,8 +15,5 @@ model_file, folder = sys.argv[1], Path(sys.argv[2])
 model = get_model(model_file, providers=["CPUExecutionProvider"])
 with (folder / "pairs.csv").open(encoding="utf-8", newline="") as file:
     names = sorted({name for row in csv.DictReader(file) for name in row.values()})
-vectors = [
-    model.get_feat([cv2.imread(str(folder / "faces" / name)) for name in batch])
-    for batch in batched(names, 16, strict=False)
-]
+vectors = [model.get_feat(cv2.imread(str(folder / "faces" / name))) for name in names]
 np.savez(folder / "embeddings.npz", names=names, embeddings=np.concatenate(vectors))

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import kinbench
 from helpers import TINY, in_process, write_kinrace
 from kinbench import KinbenchError
+from kinbench.data.embeddings import read_embeddings
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +72,16 @@ def test_embeddings_give_the_runs_scores_and_angles(inside, tmp_path, form):
         outside.angles[group].intra.value == pytest.approx(angles.intra.value, abs=0.01)
         for group, angles in result.angles.items()
     )
+
+
+def test_a_spreadsheets_table_of_vectors_is_read_without_its_row_numbers(tmp_path):
+    text = "My vectors\n\n;image;1;2\n0;a.jpg;0,5;-1,5\n1;b.jpg;2;0,25\n"
+    (tmp_path / "v.csv").write_text(text, encoding="utf-8-sig")
+    names, vectors = read_embeddings(tmp_path / "v.csv")
+    assert (names, vectors.tolist()) == (["a.jpg", "b.jpg"], [[0.5, -1.5], [2, 0.25]])
+    (tmp_path / "v.csv").write_text(text.replace("0,5", ""))
+    with pytest.raises(KinbenchError, match="line 4: the value in column 3 is missing"):
+        read_embeddings(tmp_path / "v.csv")
 
 
 def test_scores_may_be_in_any_order_turned_round_or_distances(inside, tmp_path):

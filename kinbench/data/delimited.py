@@ -21,7 +21,7 @@ NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?"
 _CELLS_AT_ONCE = 2**20
 
 
-def read_rows(path: Path) -> pd.DataFrame:
+def read_rows(path: Path, max_columns: int = MAX_COLUMNS) -> pd.DataFrame:
     """Every row that is not blank, headings included, indexed by its line."""
     if not path.is_file():
         raise KinbenchError(f"There is no file {path}.")
@@ -34,7 +34,7 @@ def read_rows(path: Path) -> pd.DataFrame:
             lines = len(head) + sum(
                 part.count("\n") for part in iter(partial(file.read, 2**20), "")
             )
-            delimiter, width = _layout(path, head, lines)
+            delimiter, width = _layout(path, head, lines, max_columns)
             file.seek(0)
             # One column to spare, so that a row with a value too many can be told from the rest.
             chunks = pd.read_csv(
@@ -73,7 +73,7 @@ def rows_of(frame: pd.DataFrame) -> pd.DataFrame:
     return _without_blanks("The table", _stripped(rows).set_axis(rows.index + 1))
 
 
-def _layout(path: Path, head: list[str], lines: int) -> tuple[str, int]:
+def _layout(path: Path, head: list[str], lines: int, max_columns: int) -> tuple[str, int]:
     """The delimiter and the number of columns."""
     if not any(line.strip() for line in head):
         raise KinbenchError(f"{path} is empty, or starts with {HEAD_LINES} blank lines.")
@@ -85,9 +85,9 @@ def _layout(path: Path, head: list[str], lines: int) -> tuple[str, int]:
     delimiter = max(uses, key=uses.__getitem__)
     spaced = 2 * uses[delimiter] < len(filled)
     width = max(len(line.split(None if spaced else delimiter)) for line in head)
-    if width > MAX_COLUMNS or width * lines > MAX_BYTES // 2:
+    if width > max_columns or width * lines > MAX_BYTES // 2:
         raise KinbenchError(
-            f"{path} has {width:,} columns. The limits are {MAX_COLUMNS} columns and "
+            f"{path} has {width:,} columns. The limits are {max_columns:,} columns and "
             f"{MAX_BYTES // 2:,} cells."
         )
     return r"\s+" if spaced else delimiter, width

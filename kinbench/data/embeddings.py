@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinbench.data.delimited import MAX_ROWS
+from kinbench.data.delimited import HEAD_LINES, MAX_ROWS, NUMBER, parse_numbers, read_rows
+from kinbench.data.names import IMAGE_SUFFIXES
 from kinbench.errors import KinbenchError, examples
 from kinbench.files import refuse_lfs_pointer
+from kinbench.progress import say
 
 type Embeddings = str | Path | pd.DataFrame | Mapping[str, Any]
 MAX_BYTES = 4 * 2**30
+# Of a vector in a text file.
+MAX_VALUES = 8192
 _FORMS = (
     "Give an .npz file with an array of names and one of vectors, an .npz or .safetensors file "
     "with a vector under each name, or a .csv or .parquet table of a name and its numbers."
@@ -62,20 +66,22 @@ def _read(path: Path) -> pd.DataFrame | Mapping[str, Any]:
                 raise ValueError(error) from error
         case ".parquet":
             return pd.read_parquet(path)
-        case ".csv" | ".tsv":
-            return _without_header(path, "\t" if path.suffix.lower() == ".tsv" else ",")
+        case ".csv" | ".tsv" | ".txt":
+            return _from_text(path)
     raise ValueError("its kind is unknown")
 
 
-def _without_header(path: Path, separator: str) -> pd.DataFrame:
-    """Each row of data has one image's name. A header has words throughout, or column numbers."""
-    options = {"sep": separator, "encoding": "utf-8-sig", "header": None}
-    first = pd.read_csv(path, nrows=1, dtype=str, **options).iloc[0]
-    numbers = pd.to_numeric(first, errors="coerce").dropna()
-    is_header = numbers.tolist() == list(range(len(numbers)))
-    table = pd.read_csv(path, skiprows=int(is_header), **options)
-    # pandas writes its row numbers first, under no name.
-    return table.iloc[:, 1:] if pd.isna(first[0]) and table[0].dtype.kind == "i" else table
+def _from_text(path: Path) -> pd.DataFrame:
+    """The rows that name an image, and the columns that hold numbers in them."""
+    rows = read_rows(path, MAX_VALUES + 2)
+    head = rows.head(2 * HEAD_LINES).apply(lambda cells: cells.str.normalize("NFKC").str.lower())
+    named = head.apply(lambda cells: cells.str.endswith(IMAGE_SUFFIXES))
+    if len(found := named.columns[named.any()]) != 1:
+        raise ValueError(f"it has {len(found)} columns of images' names")
+    numeric = head[named[found[0]]].apply(lambda cells: cells.str.fullmatch(NUMBER).any())
+    rows = rows[rows[found[0]].str.lower().str.endswith(IMAGE_SUFFIXES)]
+    numbers = (rows[at].rename(f"value in column {at + 1}") for at in numeric.index[numeric])
+    return pd.concat([rows[found], *(parse_numbers(path, each) for each in numbers)], axis=1)
 
 
 def _from_table(table: pd.DataFrame) -> tuple[Any, Any]:
@@ -84,10 +90,18 @@ def _from_table(table: pd.DataFrame) -> tuple[Any, Any]:
     text = [name for name, cells in table.items() if pd.api.types.is_string_dtype(cells)]
     if len(text) != 1:
         raise ValueError(f"it has {len(text)} columns of text")
-    values = table.drop(columns=text)
-    return table[text[0]].tolist(), (
-        values.iloc[:, 0] if values.shape[1] == 1 else values.to_numpy()
+    names, numbers = table[text[0]].tolist(), table.drop(columns=text)
+    if len(lists := numbers.select_dtypes(exclude=["number", "bool"]).columns) == 1:
+        return names, numbers[lists[0]]
+    # Among fractions, a column of whole numbers is a row number or a label.
+    values = numbers.to_numpy(float)
+    whole = (values == values.round()).all(0)
+    if whole.all() or not values[:, whole].any():
+        return names, values
+    say(
+        f"Columns of whole numbers are not part of the vectors: {examples(numbers.columns[whole])}."
     )
+    return names, values[:, ~whole]
 
 
 def _from_arrays(arrays: Mapping[str, Any]) -> tuple[Any, Any]:

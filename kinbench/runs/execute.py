@@ -31,7 +31,7 @@ class Failure(BaseModel, frozen=True):
     # Whether the cause, such as a full disk or a killed job, may be gone at the next try.
     resumable: bool = False
     # For a trial that was stopped early: its AUC at each validation.
-    pruned_curve: list[float] = []
+    pruned_curve: tuple[float, ...] = ()
 
 
 def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
@@ -57,7 +57,7 @@ def execute(job: Job, folds: Iterable[int]) -> list[Result] | Failure:
             mistake=isinstance(error, KinbenchError),
             unsuitable=isinstance(error, NotApplicable),
             resumable=isinstance(error, OSError),
-            pruned_curve=error.curve if isinstance(error, Pruned) else [],
+            pruned_curve=tuple(error.curve) if isinstance(error, Pruned) else (),
         )
 
 

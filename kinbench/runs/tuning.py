@@ -94,7 +94,7 @@ def _record(trial: Trial, job: Job, outcome: list[Result] | Failure) -> None:
             views.controlled if views.controlled.pairs else views.published
         ).auc.value
     elif outcome.pruned_curve:
-        trial.state, trial.curve = "pruned", outcome.pruned_curve
+        trial.state, trial.curve = "pruned", list(outcome.pruned_curve)
         shutil.rmtree(job.spec.folder)
     elif outcome.resumable or (outcome.mistake and not trial.number):
         # Its settings are not to blame, so it waits for the command to be repeated.
