@@ -1,4 +1,4 @@
-"""The ablation in docs/heritable.md, on FIW's validation families. No test pair is scored.
+"""The ablation in docs/heritable.md, on KinRace's selection pairs. No test pair is scored.
 
     python benchmarks/ablate_heritable.py BACKBONE
 
@@ -28,18 +28,24 @@ NON_KIN_DRAWS = 10
 LITE = HeritableLite.Config().model_dump()
 VARIANTS = {
     "heritable": {},
+    "without the cap": {"cap": None},
     "without the mirror image": {"flip": False},
     "without removing groups": {"remove_groups": False},
     "without the inner map": {"level": None},
     "without whitening within families": {"shrinkage": (1, 0.88), "inner_shrinkage": (1, 0.5)},
     "without the covariance of relatives": {"shrinkage": (0.7, 1), "inner_shrinkage": (0.3, 1)},
     "heritable-lite": LITE,
+    **{
+        f"no {race} family in training{label}": {"left_out": number, **settings}
+        for number, race in enumerate(("African", "Asian"))
+        for label, settings in {"": {}, ", without the cap": {"cap": None}}.items()
+    },
 }
 
 
-class Study:
+class Ablation:
     def __init__(self, backbone):
-        dataset = Dataset.open("fiw", None)
+        dataset = Dataset.open("kinrace", None, validation_only=True)
         split, self.backbone = dataset.splits[0], find_backbone(backbone)
         self.training = TrainingSet.of(split.train)
         self.names = pd.Index(self.training.names + distinct(split.select))
@@ -60,20 +66,21 @@ class Study:
         sides = (method.features, lambda faces: method.features(faces.flip(3)))
         return [scorer.encode(numbers, side).split(method.sizes, dim=1) for side in sides]
 
-    def fitted(self, sides, **settings):
+    def fitted(self, sides, left_out=None, **settings):
         method, training = self.method(**settings), self.training
         used = sides[: 1 + method.config.flip]
         features = sum(torch.cat(side[: len(method.sizes)], dim=1) for side in used) / len(used)
         chosen = training.whole_families(
             np.random.default_rng(0), faces=None, per_person=method.config.faces_per_person
         )
+        chosen = chosen[training.group[chosen] != left_out]
         labels = (each[chosen] for each in (training.family, training.person, training.group))
         method.fit(features[chosen], Labels(*map(self.faces.device.upload, labels)))
-        return method.project(features)
+        return method, method.project(features)
 
-    def row(self, name, encodings):
+    def row(self, name, method, encodings):
         sides = (self.names.get_indexer(self.pairs[side]) for side in ("first", "second"))
-        score = Scorer(self.method(), self.faces).score_rows(encodings, *sides)
+        score = Scorer(method, self.faces).score_rows(encodings, *sides)
         roc = Roc.of(self.pairs["label"].to_numpy(), score)
         wrong = (score >= roc.youden_threshold) != self.pairs["label"]
         fmr = (
@@ -86,10 +93,10 @@ class Study:
 
 
 def main(backbone):
-    study = Study(backbone)
+    study = Ablation(backbone)
     sides = study.encode()
-    rows = [study.row("cosine", sides[0][0])]
-    rows += [study.row(name, study.fitted(sides, **each)) for name, each in VARIANTS.items()]
+    rows = [study.row("cosine", study.method(level=None), sides[0][0])]
+    rows += [study.row(name, *study.fitted(sides, **each)) for name, each in VARIANTS.items()]
     print("Controlled AUC and accuracy, and each race's FMR")
     print(pd.DataFrame(rows).round(1).to_string())
 

@@ -54,7 +54,6 @@ def take_a_step(trainer, stage, **options):
 @pytest.mark.parametrize(
     ("method", "backbone"),
     [
-        ("teamcnu", "random:iresnet100"),
         # Its last map and its embedding are those of IResNet-100.
         *((name, "random:iresnet18") for name in DISTINCT_METHODS if "fair" not in name),
         ("ustc-nelslip", "random:vggface2-senet50"),

@@ -13,6 +13,7 @@ from kinbench import KinbenchError, Labels, TrainingSet
 from kinbench.backbones.layers import Pixels
 from kinbench.engine.device import Device
 from kinbench.stats.roc import Roc
+from kinbench_baselines.heritable import Heritable
 from kinbench_baselines.heritable_map import HeritableMap, family_covariance, heritable_directions
 from workloads import scorer, stored, write_faces
 
@@ -64,7 +65,8 @@ def test_the_map_finds_what_is_inherited_and_drops_the_group(directions):
     for remove_groups in (False, True):
         mapping = HeritableMap(40, directions)
         mapping.fit(*families(400), 0.1, 0.1, remove_groups)
-        similarity[remove_groups] = mapping(faces) @ mapping(faces).T
+        unit = torch.nn.functional.normalize(mapping(faces))
+        similarity[remove_groups] = unit @ unit.T
     plain = torch.cosine_similarity(faces[:, None], faces[None], dim=2)
     label = np.repeat([True, False], 400)
 
@@ -134,11 +136,35 @@ def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, settin
     assert set(passes.values()) == {1}
 
 
-def test_without_race_labels_only_the_embedding_is_used(tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"level": "none"}])
+def test_it_needs_no_race_labels(tmp_path, settings):
     options = {"data": write_teamcnu(tmp_path / "data"), "out": tmp_path / "runs", **TINY}
-    assert (
-        kinbench.run("fiw", "heritable", settings={"level": "none"}, **options)[0].training.faces
-        == 48
+    assert kinbench.run("fiw", "heritable", settings=settings, **options)[0].training.faces == 48
+
+
+def fitted(**settings):
+    """On made-up features: an embedding of 64 values, and an inner map of 512."""
+    method = Heritable(kinbench.load_backbone("random:tiny"), Heritable.Config(**settings), None)
+    faces, labels = families(400)
+    method.fit(torch.cat([torch.randn(1600, 536), faces], dim=1), labels)
+    return method
+
+
+def test_strangers_of_a_group_that_training_lacked_are_not_taken_for_kin():
+    usual, offset = torch.randn(2000, 576), 3 * torch.randn(576) * (torch.arange(576) >= 64)
+    accepted = {}
+    for cap in (None, 1.0):
+        method = fitted(cap=cap)
+        seen, unseen = (method.score(*method.project(usual + by).chunk(2)) for by in (0, offset))
+        accepted[cap] = (unseen > seen.quantile(0.75)).float().mean()
+    assert accepted[None] > 0.9 and accepted[1.0] < 0.35
+
+
+def test_a_checkpoint_of_the_first_release_scores_by_the_weighted_mean_of_two_cosines():
+    method, features = fitted(), 5 * torch.randn(8, 576)
+    method.load_state_dict(
+        {name: each for name, each in method.state_dict().items() if name != "cap"}
     )
-    with pytest.raises(KinbenchError, match="needs race labels"):
-        kinbench.run("fiw", "heritable", **options)
+    first, second = method.project(features).chunk(2)
+    cosines = [torch.cosine_similarity(first[:, at], second[:, at]) for at in np.s_[:64, 64:]]
+    torch.testing.assert_close(method.score(first, second), (cosines[0] + 0.45 * cosines[1]) / 1.45)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional
 
 import kinbench
 from kinbench import About, Backbone, Fit, Labels, Method, Range, TrainingInfo
@@ -27,6 +28,11 @@ def pooled(maps: Tensor, side: int) -> Tensor:
     return maps
 
 
+def _without_cap_if_absent(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    """The first release's checkpoints have no cap, and give the scores that they gave then."""
+    weights.setdefault(prefix + "cap", torch.tensor(math.inf))
+
+
 class Heritable(Method):
     """Weights each direction of a frozen backbone's features by how far families share it."""
 
@@ -37,6 +43,8 @@ class Heritable(Method):
         # The inner map's resolution: 0 is the backbone's coarsest. None uses the embedding alone.
         level: NonNegativeInt | None = 0
         inner_weight: PositiveFloat = 0.45
+        # The inner maps' cosine counts as no more than this, less half their squared distance.
+        cap: PositiveFloat | None = 1.25
         directions: PositiveInt = 768
         # Of the scatter within families and of that between them.
         shrinkage: tuple[Shrinkage, Shrinkage] = (0.7, 0.88)
@@ -52,11 +60,10 @@ class Heritable(Method):
         with torch.no_grad():
             self.sizes = [part.shape[1] for part in self._parts(blank)]
         self.maps = nn.ModuleList(HeritableMap(size, config.directions) for size in self.sizes)
-
-    @classmethod
-    def needs_groups(cls, config: Config) -> bool:
-        # Left in the inner map, race would decide most scores between people of one minority.
-        return config.remove_groups and config.level is not None
+        # Distances mean nothing until the maps are fitted, so the cap starts as none.
+        self.cap: Tensor
+        self.register_buffer("cap", torch.tensor(math.inf))
+        self.register_load_state_dict_pre_hook(_without_cap_if_absent)
 
     def _parts(self, faces: Tensor) -> list[Tensor]:
         if self.config.level is None:
@@ -69,13 +76,29 @@ class Heritable(Method):
         return torch.stack([torch.cat(self._parts(side), dim=1) for side in sides]).mean(0)
 
     def project(self, features: Tensor) -> Tensor:
-        """Unit parts, scaled so that the cosine of two results is a weighted mean of theirs."""
-        weights = (1, self.config.inner_weight)
-        parts = zip(self.maps, features.split(self.sizes, dim=1), weights, strict=False)
-        return torch.cat([mapping(part) * weight**0.5 for mapping, part, weight in parts], dim=1)
+        parts = zip(self.maps, features.split(self.sizes, dim=1), strict=True)
+        return torch.cat([mapping(part) for mapping, part in parts], dim=1)
 
     def encode(self, faces: Tensor) -> Tensor:
         return self.project(self.features(faces))
+
+    def _split(self, encodings: Tensor) -> tuple[Tensor, ...]:
+        return encodings.split([min(size, self.config.directions) for size in self.sizes], dim=1)
+
+    def embedding(self, encodings: Tensor) -> Tensor:
+        parts = zip(self._split(encodings), (1, self.config.inner_weight), strict=False)
+        return torch.cat([functional.normalize(part) * weight**0.5 for part, weight in parts], 1)
+
+    def score(self, first: Tensor, second: Tensor) -> Tensor:
+        embeddings, *inner = zip(self._split(first), self._split(second), strict=True)
+        cosine = functional.cosine_similarity(*embeddings)
+        if not inner:
+            return cosine
+        # Two faces of a race or a style that training lacked lie far out in one direction, which
+        # raises their cosine and leaves their distance alone.
+        [(a, b)], weight = inner, self.config.inner_weight
+        capped = functional.cosine_similarity(a, b).minimum(self.cap - (a - b).square().sum(1) / 2)
+        return (cosine + weight * capped) / (1 + weight)
 
     def fit(self, features: Tensor, labels: Labels) -> None:
         shrinkages = (self.config.shrinkage, self.config.inner_shrinkage)
@@ -83,6 +106,7 @@ class Heritable(Method):
         parts = zip(maps, features.split(self.sizes, dim=1), shrinkages, strict=False)
         for mapping, part, (within, between) in parts:
             mapping.fit(part, labels, within, between, self.config.remove_groups)
+        self.cap.fill_(self.config.cap or math.inf)
 
     def stages(self) -> list[Fit]:
         limit = self.config.faces_per_person

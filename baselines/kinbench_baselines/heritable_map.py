@@ -8,7 +8,10 @@ from kinbench import KinbenchError, Labels
 
 
 class HeritableMap(nn.Module):
-    """Until it is fitted, it keeps the first `directions` values as they are."""
+    """Until it is fitted, it keeps the first `directions` values as they are.
+
+    Fitting scales it so that the median training face has the length one.
+    """
 
     def __init__(self, size: int, directions: int) -> None:
         super().__init__()
@@ -19,7 +22,7 @@ class HeritableMap(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            return functional.normalize((features - self.centre) @ self.projection)
+            return (features - self.centre) @ self.projection
 
     def fit(
         self, features: Tensor, labels: Labels, within: float, between: float, remove_groups: bool
@@ -39,6 +42,7 @@ class HeritableMap(nn.Module):
         total, shared = faces.T @ faces / len(faces), family_covariance(faces, family, person)
         found = basis @ heritable_directions(total, shared, within, between).float()
         self.projection.zero_()[:, : found.shape[1]] = found
+        self.projection /= self(features).norm(dim=1).median().clamp(min=1e-12)
 
 
 def _sums(rows: Tensor, index: Tensor) -> Tensor:
