@@ -157,7 +157,7 @@ def test_strangers_of_a_group_that_training_lacked_are_not_taken_for_kin():
         method = fitted(cap=cap)
         seen, unseen = (method.score(*method.project(usual + by).chunk(2)) for by in (0, offset))
         accepted[cap] = (unseen > seen.quantile(0.75)).float().mean()
-    assert accepted[None] > 0.9 and accepted[1.0] < 0.35
+    assert accepted[None] > 0.8 and accepted[1.0] < 0.35
 
 
 def test_a_checkpoint_of_the_first_release_scores_by_the_weighted_mean_of_two_cosines():

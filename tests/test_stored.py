@@ -1,10 +1,11 @@
 """What each release stored must open, whole, in every later one.
 
-tests/stored/ has a folder for each set of format versions: a synthetic run and its entry. Never
-change one. When a format changes, add a folder with `python tests/test_stored.py NAME`.
+tests/stored/ has a folder for each set of format versions: a synthetic run, entry and study.
+Never change one. When a format changes, add a folder with `python tests/test_stored.py NAME`.
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -71,6 +72,12 @@ def test_an_entry_opens_verifies_and_ranks(sample):
     assert "teamcnu" in kinbench.leaderboard(sample / "leaderboard")
 
 
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/study.json")), ids=lambda p: p.parent.name)
+def test_a_study_opens_whole(file):
+    stored = json.loads(file.read_text()) | {"folder": str(file.parent)}
+    assert holds(kinbench.Study.read(file).model_dump(mode="json"), stored)
+
+
 def test_a_later_version_is_refused(tmp_path):
     (tmp_path / "result.json").write_text(json.dumps({"schema_version": SCHEMA_VERSION + 1}))
     with pytest.raises(KinbenchError, match="from a later kinbench"):
@@ -83,6 +90,9 @@ def store_sample(sample):
         shutil.copytree(
             result.folder, sample / "run", ignore=shutil.ignore_patterns(".*", "*.html")
         )
+        study = kinbench.tune("demo", "teamcnu", 1, settings={"steps": 1}, out=scratch)
+        seen = {name: each[:2] for name, each in study.seen.items()}
+        study.model_copy(update={"folder": Path(os.path.relpath(sample)), "seen": seen}).save()
     kinbench.submit(sample / "run", sample / "leaderboard")
 
 

@@ -56,7 +56,7 @@ def test_the_best_trial_is_tested_and_its_entry_counts_the_trials(tune, root, tm
     (root / "Test").rename(tmp_path / "hidden")
     study = tune(3, settings=SHORT | {"temperature": 0.1})
     assert [list(each.settings) for each in study.trials] == [["lr", "head_lr"]] * 3
-    assert study.trials[0].settings["lr"] == 3e-3 and 3e-6 <= study.trials[1].settings["lr"] <= 3e-4
+    assert study.trials[0].settings["lr"] == 3e-3 and 1e-6 <= study.trials[1].settings["lr"] <= 3e-4
     assert study.best.validation == max(each.validation for each in study.trials)
 
     (tmp_path / "hidden").rename(root / "Test")

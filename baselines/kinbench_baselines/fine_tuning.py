@@ -20,7 +20,7 @@ FROM_SCRATCH: dict[str, Any] = {
 }
 
 # Every fine-tuned baseline searches these, and one setting of its own loss.
-RANGES = {"lr": Range(3e-6, 3e-4, log=True), "head_lr": Range(1e-5, 3e-3, log=True)}
+RANGES = {"lr": Range(1e-6, 3e-4, log=True), "head_lr": Range(3e-6, 3e-3, log=True)}
 TEMPERATURES = Range(0.04, 0.4, log=True)
 
 

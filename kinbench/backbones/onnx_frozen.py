@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from kinbench.errors import KinbenchError
 
 _TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
+_FACES_AT_ONCE = 4
 
 
 class FrozenOnnx(nn.Module):
@@ -63,12 +64,13 @@ class FrozenOnnx(nn.Module):
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         feed = (pixels.movedim(1, 3) if self._channels_last else pixels).detach().cpu().numpy()
-        batch = self._batch or len(feed)
-        # A model with a fixed batch size gets faces again to fill its last batch.
-        feed = np.resize(feed, (len(feed) + -len(feed) % batch, *feed.shape[1:]))
+        if self._batch:
+            # A model with a fixed batch size gets faces again to fill its last batch.
+            feed = np.resize(feed, (len(feed) + -len(feed) % self._batch, *feed.shape[1:]))
+        feed, batch = np.ascontiguousarray(feed, self._type), self._batch or _FACES_AT_ONCE
         runs = [
-            self._session.run(None, {self._input.name: part.astype(self._type, copy=False)})
-            for part in np.split(feed, len(feed) // batch)
+            self._session.run(None, {self._input.name: feed[start : start + batch]})
+            for start in range(0, len(feed), batch)
         ]
         outputs = (np.concatenate(parts) for parts in zip(*runs, strict=True) if parts[0].ndim)
         return [

@@ -44,6 +44,9 @@ class Device:
     def encoding_batch(self, face_size: int, weights: int) -> int:
         if self.where.type != "cpu":
             return 256
+        if not weights:
+            # onnxruntime has the network. Its threads and torch's spin a while after each turn.
+            return 64
         # Two faces a thread keep the maps in the cache, and small enough for malloc to reuse.
         cached = min(2 * torch.get_num_threads(), 32) * 112**2 // face_size**2
         # Every batch packs the weights anew, which a large network repays only on more faces.

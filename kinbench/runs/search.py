@@ -64,7 +64,8 @@ def _told(
             optuna.trial.create_trial(
                 # A failed trial counts as a pruned one, so that its region is avoided.
                 state=TrialState.COMPLETE if trial.state == "complete" else TrialState.PRUNED,
-                value=trial.validation,
+                # Trials that the untrained model won share a figure, but not a curve.
+                value=max(trial.curve, default=trial.validation),
                 params={name: trial.settings[name] for name in inside},
                 distributions=inside,
                 intermediate_values=dict(enumerate(trial.curve)),
