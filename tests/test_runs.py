@@ -34,7 +34,7 @@ def test_a_run_folder_is_whole_and_marked(demo_runs):
     assert result.training.selected_step == max(log, key=lambda line: line["auc"])["step"]
     assert (
         demo_runs["kfc-adversarial@std"].training.selected_step
-        == min(log, key=lambda line: line["group_std"])["step"]
+        == min(log[1:], key=lambda line: line["group_std"])["step"]
     )
     assert result.views.published.strongest_control[0] == "same_group"
     assert {

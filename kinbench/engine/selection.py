@@ -14,4 +14,7 @@ RULES = {
 
 def best(rule: str, candidates: Sequence[LogLine]) -> LogLine:
     """The earliest of the best."""
+    if rule == "std":
+        # A model at chance is equally accurate for every group, so the untrained one would win.
+        candidates = [line for line in candidates if line.step] or candidates
     return max(candidates, key=RULES[rule])
