@@ -35,7 +35,9 @@ def repeated(command, out):
 def test_the_command_has_every_option_with_its_default():
     flags = inspect.signature(run_command).parameters
     for name, default in RunOptions():
-        assert flags[name].default is None or str(flags[name].default) == str(default), name
+        # These are None when left out, so that --tuned can take them from its study.
+        expected = None if name in ("protocol", "budget", "align") else default
+        assert str(flags[name].default or None) == str(expected or None), name
 
 
 def test_no_change_gets_a_stale_result(run, root, tmp_path):

@@ -250,6 +250,7 @@ def flat_rows(rankings: list[Ranking]) -> list[dict[str, object]]:
         keys = ("protocol", "protocol_version", "standing", "backbone", "budget", "trained_on")
         shared = {"ranking": f"{result.protocol}-{ranking.key[:6]}"}
         shared |= {key: getattr(result, key) for key in keys}
+        shared["notes"] = " ".join(result.notes)
         for row in ranking.rows:
             record = shared | {"kind": "method", "method": row.name, "seeds": len(row.entries)}
             record |= {
