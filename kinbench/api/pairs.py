@@ -39,9 +39,7 @@ def pairs(
     names = inert_paths(pd.Series(needed.names)).to_numpy()
     table = pd.DataFrame({"first": names[needed.first], "second": names[needed.second]})
     listed = table.take(order).to_csv(index=False, lineterminator="\n").encode()
-    if not _holds(folder / "pairs.csv", listed):
-        with replacing(folder / "pairs.csv") as scratch:
-            scratch.write_bytes(listed)
+    _write_once(folder / "pairs.csv", listed)
     if faces:
         beside = detector_beside(str(backbone or dataset.protocol.default_backbone))
         named = str(detector) if detector else beside
@@ -60,15 +58,15 @@ def _write_faces(store: Faces, names: list[str], folder: Path) -> None:
         # PNG whatever the name's suffix, so that the pixels are those that a run would see.
         [face] = store.take(np.array([store.number[name]]))
         Image.fromarray(face).save(image := io.BytesIO(), "PNG", compress_level=1)
-        if not _holds(folder / name, image.getvalue()):
-            with replacing(folder / name) as scratch:
-                scratch.write_bytes(image.getbuffer())
+        _write_once(folder / name, image.getvalue())
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, names))
 
 
-def _holds(file: Path, content: bytes) -> bool:
-    if file.exists() and file.read_bytes() != content:
+def _write_once(file: Path, content: bytes) -> None:
+    if not file.exists():
+        with replacing(file) as scratch:
+            scratch.write_bytes(content)
+    elif file.read_bytes() != content:
         raise KinbenchError(f"{file} would be overwritten. Choose another --out.")
-    return file.exists()

@@ -49,9 +49,8 @@ def predict(
     links = links_of(listed)
     files = _locate(links.names.tolist(), _folders(pairs, data))
     model = load(run, **loading)
-    # A row with companions gets the mean score of the faces on its first side.
     by_link = model.score(files[links.first], files[links.second])
-    score = (np.bincount(links.row, by_link) / np.bincount(links.row)).astype(np.float32)
+    score = links.mean_by_row(by_link).astype(np.float32)
     kin = (score >= model.threshold).astype(int)
     number = pd.to_numeric(listed.get("index", listed.index.to_series()), errors="coerce")
     if format == "kaggle" or (format == "auto" and kaggles is not None):

@@ -57,6 +57,14 @@ def is_plugin_file(reference: str) -> bool:
     return ".py:" in reference or reference.endswith(".py")
 
 
+def refuse_plugin_file(reference: str, owner: str, kind: str) -> None:
+    """A stored run or study may name an installed plugin, but never a file to run."""
+    if is_plugin_file(reference):
+        raise KinbenchError(
+            f"This {owner}'s {kind} came from a file. If you trust it, add --{kind} {reference}"
+        )
+
+
 def find_backbone(reference: str) -> BackboneSource:
     if reference in RANDOM:
         return BackboneSource(reference, pretrained=False)

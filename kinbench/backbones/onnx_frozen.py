@@ -1,6 +1,5 @@
 """Runs any ONNX face model in onnxruntime. It cannot be trained there."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kinbench.errors import KinbenchError
+from kinbench.onnx_session import open_session
 
 _TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
 _FACES_AT_ONCE = 4
@@ -17,16 +17,7 @@ _FACES_AT_ONCE = 4
 class FrozenOnnx(nn.Module):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        # Otherwise onnxruntime reports its use to Microsoft.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise KinbenchError(f"{path} is not a readable ONNX model: {error}") from error
+        self._session = open_session(path, threads=torch.get_num_threads(), log_level=4)
         self.path, self.why_frozen = path, ""
         self._input, *others = self._session.get_inputs()
         shape = self._input.shape

@@ -78,9 +78,9 @@ class Wrapped(Backbone):
         if blocks is None:
             return parameters
         # What comes after the blocks, such as a last normalisation, is their top too.
-        frozen = {each for block in own[: len(own) - blocks] for each in block.parameters()}
         trained = {each for block in last(own, blocks) for each in block.parameters()}
-        places = [place for place, each in enumerate(parameters) if each in frozen | trained]
+        in_blocks = {each for block in own for each in block.parameters()}
+        places = [place for place, each in enumerate(parameters) if each in in_blocks]
         start = places[-1] + 1 if places else len(parameters)
         return [each for each in parameters[:start] if each in trained] + parameters[start:]
 

@@ -4,7 +4,6 @@ The faces are those that the insightface package gives. That package is not used
 requires a build of OpenCV that cannot load on a server without libGL.
 """
 
-import os
 from pathlib import Path
 
 import cv2
@@ -13,6 +12,7 @@ from PIL import Image, ImageOps
 
 from kinbench.errors import KinbenchError
 from kinbench.files import refuse_lfs_pointer
+from kinbench.onnx_session import open_session
 from kinbench.template import TEMPLATE
 
 # The datasets' crops are so tight that the detector finds them only when padded and small.
@@ -33,19 +33,7 @@ class Aligner:
 
     def __init__(self, detector: Path) -> None:
         refuse_lfs_pointer(detector)
-        # Otherwise onnxruntime reports its use to Microsoft.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        try:
-            self._session = onnxruntime.InferenceSession(
-                detector, options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:
-            raise KinbenchError(f"{detector} is not a readable ONNX model: {error}") from error
+        self._session = open_session(detector, threads=1, log_level=3)
         # A score, a box and landmarks for each stride.
         if len(self._session.get_outputs()) != 3 * len(_STRIDES):
             raise KinbenchError(f"{detector} is not an SCRFD detector with landmarks.")

@@ -33,6 +33,10 @@ class Links(NamedTuple):
     names: pd.Index
     row: np.ndarray
 
+    def mean_by_row(self, scores: np.ndarray) -> np.ndarray:
+        """A row with companions gets the mean score of the faces on its first side."""
+        return np.bincount(self.row, scores) / np.bincount(self.row)
+
     def any_by_row(self, found: np.ndarray) -> np.ndarray:
         return np.bincount(self.row, found) > 0
 

@@ -99,8 +99,7 @@ class Scorer:
         sides = np.array([place[links.first], place[links.second]])
         parts = np.split(sides, sides.shape[1], axis=1) if one_by_one else [sides]
         scores = np.concatenate([self.score_rows(encodings, *part) for part in parts])
-        means = np.bincount(links.row, scores) / np.bincount(links.row)
-        return Scored(means.astype(np.float32), numbers, encodings)
+        return Scored(links.mean_by_row(scores).astype(np.float32), numbers, encodings)
 
     @torch.no_grad()
     def score_rows(self, encodings: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:

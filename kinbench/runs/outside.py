@@ -85,9 +85,7 @@ class Needed:
         return np.concatenate([np.vecdot(unit[first], unit[second]) for first, second in parts])
 
     def scored(self, scores: np.ndarray) -> pd.DataFrame:
-        """A row with companions gets the mean score of the faces on its first side."""
-        row = self._links.row
-        return self.pairs.assign(score=np.bincount(row, scores[self._position]) / np.bincount(row))
+        return self.pairs.assign(score=self._links.mean_by_row(scores[self._position]))
 
     def angles(self, unit: np.ndarray) -> dict[str, Angles]:
         tested = self.pairs[self.pairs["role"].eq("test") & self.pairs["view"].eq("published")]

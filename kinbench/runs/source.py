@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from kinbench.backbones.catalogue import BackboneSource, is_plugin_file
+from kinbench.backbones.catalogue import BackboneSource, refuse_plugin_file
 from kinbench.backbones.packs import PACKS, pack_model
 from kinbench.data.flaws import leak
 from kinbench.data.pairs import FAMILIES, distinct
@@ -27,7 +27,7 @@ def seen_in(tables: list[pd.DataFrame], dataset: Dataset) -> dict[str, list[str]
 
 
 def refuse_seen(seen: dict[str, list[str]], dataset: Dataset, where: str) -> None:
-    families, faces = set(seen.get("families", ())), set(seen.get("faces", ()))
+    families, faces = set(seen["families"]), set(seen["faces"])
     roles = (where, f"the test pairs of {dataset.name}")
     for test in (split.test for split in dataset.splits):
         if shared := sorted(families.intersection(distinct(test, FAMILIES))):
@@ -61,22 +61,17 @@ class SourceRun:
         return self.spec.model_dump(include=names | {"channels", "scaling", "trials"})
 
     def method(self, given: list[str]) -> str:
-        """A result file may name an installed method, but never a file to run."""
         reference = self.spec.method
-        if not given and ".py:" in reference:
-            raise KinbenchError(
-                f"This run's method came from a file. If you trust it, add --method {reference}"
-            )
+        if not given:
+            refuse_plugin_file(reference, "run", "method")
         own = (self.spec.method_name, self.spec.name)
         if len(given) > 1 or (given and given[0].rpartition(":")[2] not in own):
             raise KinbenchError(f"{self.folder} holds the method {self.spec.name}, and no other.")
         return given[0] if given else reference
 
     def backbone(self, given: str | None) -> str | None:
-        if not given and is_plugin_file(own := self.spec.backbone or ""):
-            raise KinbenchError(
-                f"This run's backbone came from a file. If you trust it, add --backbone {own}"
-            )
+        if not given:
+            refuse_plugin_file(self.spec.backbone or "", "run", "backbone")
         return given or self.spec.backbone
 
     def detector(self, beside_backbone: str | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import computed_field
 
-from kinbench.backbones.catalogue import is_plugin_file
+from kinbench.backbones.catalogue import is_plugin_file, refuse_plugin_file
 from kinbench.errors import KinbenchError
 from kinbench.files import write_text
 from kinbench.result import Record, read_record
@@ -84,9 +84,5 @@ class Study(Record):
         return own | given | {"settings": settings, "trials": trials}
 
     def _own(self, name: str) -> str:
-        """A study's file may name an installed plugin, but never a file to run."""
-        if is_plugin_file(reference := getattr(self.spec, name) or ""):
-            raise KinbenchError(
-                f"This study's {name} came from a file. If you trust it, add --{name} {reference}"
-            )
+        refuse_plugin_file(reference := getattr(self.spec, name) or "", "study", name)
         return reference
