@@ -128,6 +128,8 @@ class Method(nn.Module):
     # Settings that the `quick` budget changes, and those that it changes again on random weights.
     quick: ClassVar[Mapping[str, Any]] = {}
     quick_from_scratch: ClassVar[Mapping[str, Any]] = {}
+    # How many settings were tried on validation pairs to choose `quick`. Tables show it.
+    quick_trials: ClassVar[int | None] = None
     # The first rule picks the run's checkpoint. Each further one gives a result of its own.
     selections: ClassVar[Sequence[Selection]] = ("auc",)
     # The rules under the `quick` budget, where they are not the paper's.

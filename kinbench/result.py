@@ -31,6 +31,12 @@ class About(Record):
     extra_data: Text
     # Roughly its training time as a multiple of teamcnu's. Cheaper methods run first.
     cost: float = 1.0
+    # One line on what it does. By default it is the first line of the class's docstring.
+    summary: Text | None = None
+    # The web addresses of its paper and of its authors' code, and the paper's BibTeX entry.
+    url: Text | None = None
+    source: Text | None = None
+    bibtex: Text | None = None
 
 
 class Estimate(Record):

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, KinPairs, Method, Range, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.attention import FaceComponentAttention, as_positions
 from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, Contrastive, fine_tuner
 from kinbench_baselines.losses import nt_xent
@@ -12,13 +13,7 @@ from kinbench_baselines.losses import nt_xent
 class FaCoRNet(Method):
     """Cross-attention between the two faces, with a temperature that the attention guides."""
 
-    about = About(
-        paper="Su et al., Kinship Representation Learning with Face Componential Relation, "
-        "arXiv:2304.04546",
-        licence="MIT",
-        extra_data="none",
-        cost=2.2,
-    )
+    about = About(**papers.FACORNET, licence="MIT", extra_data="none", cost=2.2)
 
     class Config(Contrastive):
         pairs: PositiveInt = 50

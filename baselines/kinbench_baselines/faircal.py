@@ -3,6 +3,7 @@ import torch
 from torch import Tensor
 
 from kinbench import About, Backbone, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.clustered import Clustered
 
 _FEWEST_PAIRS = 10
@@ -11,12 +12,7 @@ _FEWEST_PAIRS = 10
 class FairCal(Clustered):
     """Calibrates the cosine within each cluster of embeddings; needs no race labels."""
 
-    about = About(
-        paper="Salvador et al., FairCal: Fairness Calibration for Face Verification, ICLR 2022",
-        licence="MIT",
-        extra_data="none",
-        cost=0.5,
-    )
+    about = About(**papers.FAIRCAL, licence="MIT", extra_data="none", cost=0.5)
 
     def __init__(
         self, backbone: Backbone, config: Clustered.Config, training: TrainingInfo

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.attention import CBAM, ChannelCrossAttention
 from kinbench_baselines.fine_tuning import (
     FROM_SCRATCH,
@@ -37,13 +38,7 @@ class KFCConfig(Contrastive):
 class KFC(Method):
     """Cross-attention, a race head and a debias term shape training; scoring is by cosine alone."""
 
-    about = About(
-        paper="Peng, Chang and Lai, KFC: Kinship Verification with Fair Contrastive Loss and "
-        "Multi-Task Learning, BMVC 2023, arXiv:2309.10641",
-        licence="MIT",
-        extra_data="none",
-        cost=2.5,
-    )
+    about = About(**papers.KFC, licence="MIT", extra_data="none", cost=2.5)
     quick = QUICK | {"lr": 1e-4, "neutral_gates": True}
     quick_from_scratch = FROM_SCRATCH | {"head_lr": 1e-3, "hidden_size": 128, "output_size": 64}
     ranges = {**RANGES, "temperature": TEMPERATURES}

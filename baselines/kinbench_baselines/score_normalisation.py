@@ -6,19 +6,14 @@ from pydantic import Field
 from torch import Tensor
 
 from kinbench import About, Backbone, Range, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.clustered import Clustered
 
 
 class FairScoreNormalisation(Clustered):
     """Shifts the cosine by each cluster's own threshold; needs no race labels."""
 
-    about = About(
-        paper="Terhörst et al., Post-Comparison Mitigation of Demographic Bias in Face "
-        "Recognition Using Fair Score Normalization, 2020",
-        licence="MIT",
-        extra_data="none",
-        cost=0.5,
-    )
+    about = About(**papers.FAIR_SCORE_NORMALISATION, licence="MIT", extra_data="none", cost=0.5)
 
     class Config(Clustered.Config):
         # The false-match rate at which the clusters are made alike.

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, Method, PersonPairs, Range, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.augmentation import augment
 from kinbench_baselines.fine_tuning import (
     FROM_SCRATCH,
@@ -15,17 +16,13 @@ from kinbench_baselines.fine_tuning import (
 )
 from kinbench_baselines.losses import binary_loss, nt_xent
 
-PAPER = (
-    "Bendib, Supervised Contrastive Learning and Feature Fusion for Improved Kinship "
-    "Verification, arXiv:2302.09556"
-)
 FUSION_RATES = Range(1e-4, 1e-2, log=True)
 
 
 class SupConFusion(Method):
     """Contrastive fine-tuning, then a classifier on quadratically fused embeddings."""
 
-    about = About(paper=PAPER, licence="MIT", extra_data="none", cost=2)
+    about = About(**papers.SUPCON_FUSION, licence="MIT", extra_data="none", cost=2)
 
     class Config(Contrastive):
         lr: PositiveFloat = 5e-5
@@ -96,7 +93,7 @@ class SupConFusion(Method):
 class SupConFusionFrozen(SupConFusion):
     """SupCon-fusion's classifier on a frozen backbone."""
 
-    about = About(paper=PAPER, licence="MIT", extra_data="none", cost=0.5)
+    about = About(**papers.SUPCON_FUSION, licence="MIT", extra_data="none", cost=0.5)
     quick = {"fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = {"fusion_lr": 3e-3}
     ranges = {"fusion_lr": FUSION_RATES}

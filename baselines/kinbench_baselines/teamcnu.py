@@ -2,6 +2,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kinbench import About, Backbone, Batch, KinPairs, Method, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.fine_tuning import (
     FROM_SCRATCH,
     QUICK,
@@ -16,12 +17,7 @@ from kinbench_baselines.losses import nt_xent
 class TeamCNU(Method):
     """Contrastive fine-tuning through a projection head; scores by cosine (RFIW 2021)."""
 
-    about = About(
-        paper="Zhang et al., Supervised Contrastive Learning for Facial Kinship "
-        "Recognition, FG 2021",
-        licence="MIT",
-        extra_data="none",
-    )
+    about = About(**papers.TEAMCNU, licence="MIT", extra_data="none")
 
     class Config(Contrastive):
         pairs: PositiveInt = 25

@@ -5,6 +5,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kinbench import About, Backbone, Batch, Method, PersonPairs, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, FineTuning, fine_tuner
 from kinbench_baselines.losses import binary_loss
 
@@ -12,13 +13,7 @@ from kinbench_baselines.losses import binary_loss
 class UstcNelslip(Method):
     """A siamese network whose fused embeddings are classified as kin or not (RFIW 2020)."""
 
-    about = About(
-        paper="Yu et al., Deep Fusion Siamese Network for Automatic Kinship Verification, "
-        "arXiv:2006.00143",
-        licence="MIT",
-        extra_data="none",
-        cost=1.2,
-    )
+    about = About(**papers.USTC_NELSLIP, licence="MIT", extra_data="none", cost=1.2)
 
     class Config(FineTuning):
         optimizer: Literal["sgd", "adam"] = "adam"

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kinbench import About, Backbone, Batch, Method, SingleFaces, Stage, TrainingInfo
+from kinbench_baselines import papers
 from kinbench_baselines.augmentation import augment
 from kinbench_baselines.fine_tuning import FROM_SCRATCH, QUICK, RANGES, FineTuning, fine_tuner
 
@@ -15,13 +16,7 @@ DECAY, DECAY_EPOCHS = 0.75, (8, 14, 25, 35, 40)
 class Vuvko(Method):
     """Fine-tunes by classifying families; scores by cosine (RFIW 2020)."""
 
-    about = About(
-        paper="Shadrikov, Achieving Better Kinship Recognition Through Better Baseline, "
-        "arXiv:2006.11739",
-        licence="MIT",
-        extra_data="none",
-        cost=1.8,
-    )
+    about = About(**papers.VUVKO, licence="MIT", extra_data="none", cost=1.8)
 
     class Config(FineTuning):
         faces: PositiveInt = 48

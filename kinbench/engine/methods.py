@@ -40,6 +40,11 @@ def load_method(reference: str) -> tuple[str, type[Method]]:
     return name, method
 
 
+def about_of(method: type[Method]) -> About:
+    first_line = (method.__doc__ or "").strip().partition("\n")[0]
+    return method.about.model_copy(update={"summary": method.about.summary or first_line or None})
+
+
 def configure(
     name: str, method: type[Method], settings: Mapping[str, Any], *, quick: bool, from_scratch: bool
 ) -> BaseModel:

@@ -6,6 +6,7 @@ from statistics import fmean
 import pandas as pd
 
 from kinbench.data.numbering import Numbered
+from kinbench.engine.methods import about_of
 from kinbench.files import discard_partial
 from kinbench.progress import say
 from kinbench.result import LogLine, Result, Training
@@ -65,7 +66,7 @@ def _write(job: Job, rule: str) -> None:
     angles = mean_angles([outcome.angles for outcome in outcomes])
     result = Result(
         **headline(spec),
-        about=job.method.about,
+        about=about_of(job.method),
         notes=[
             *dataset.protocol.notes(dataset.root),
             *dict.fromkeys(note for each in outcomes for note in each.notes),

@@ -59,8 +59,10 @@ class Job:
         )
         values, sources = config.model_dump(mode="json"), plugin_source.sources_of(method)
         harness = {**plugin_source.harness_sources(), **session.protocol_sources}
+        as_shipped = options.budget == "quick" and session.backbone.pretrained and not settings
         fields = dict(options) | session.inputs
         fields |= {
+            "trials": options.trials or (method.quick_trials if as_shipped else None),
             "method": absolute(reference),
             "seed": seed,
             "settings": {key: values[key] for key in settings if key in values},

@@ -40,9 +40,11 @@ class Study(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def best(self) -> Trial | None:
-        """The earliest of the best."""
+        """Where the untrained model won several trials, the one whose training came closest."""
         complete = [each for each in self.trials if each.validation is not None]
-        return max(complete, key=lambda each: each.validation or 0, default=None)
+        return max(
+            complete, key=lambda each: (each.validation, max(each.curve, default=0)), default=None
+        )
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
