@@ -219,11 +219,11 @@ def test_each_process_takes_its_gpu_before_nccl_starts(monkeypatch):
 
 def test_a_gpu_trains_with_tf32_and_the_autotuner_and_scores_without_tf32(monkeypatch):
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    cudnn.benchmark = False
+    cudnn.benchmark = True
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     gpu, allow_tf32 = Device(torch.device("cuda"), "float32"), Device.allow_tf32
     gpu.prepare()
-    assert cudnn.benchmark
+    assert cudnn.deterministic and not cudnn.benchmark
     monkeypatch.setattr(Device, "allow_tf32", lambda _, allowed: allow_tf32(gpu, allowed))
     trainer = trainer_for("teamcnu", "random:tiny", quick=True)
     take_a_step(trainer, trainer.stages[0])

@@ -55,8 +55,9 @@ class Device:
     def prepare(self) -> None:
         if self.where.type == "cuda":
             torch.cuda.set_device(self.where)
-            # The autotuner picks the fastest of cuDNN's deterministic algorithms.
-            torch.backends.cudnn.deterministic = torch.backends.cudnn.benchmark = True
+            # The autotuner is off: it takes seconds for each shape of batch, and two processes may
+            # time their way to different algorithms, and so to different scores.
+            torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
 
 def _find(name: str) -> torch.device:
