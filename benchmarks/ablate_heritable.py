@@ -28,7 +28,8 @@ NON_KIN_DRAWS = 10
 LITE = HeritableLite.Config().model_dump()
 VARIANTS = {
     "heritable": {},
-    "without the cap": {"cap": None},
+    "without the fade": {"fade": 0},
+    "without ignoring style": {"ignore_style": False},
     "without the mirror image": {"flip": False},
     "without removing groups": {"remove_groups": False},
     "without the inner map": {"level": None},
@@ -38,7 +39,7 @@ VARIANTS = {
     **{
         f"no {race} family in training{label}": {"left_out": number, **settings}
         for number, race in enumerate(("African", "Asian"))
-        for label, settings in {"": {}, ", without the cap": {"cap": None}}.items()
+        for label, settings in {"": {}, ", without the fade": {"fade": 0}}.items()
     },
 }
 
@@ -64,6 +65,10 @@ class Ablation:
         method = self.method(flip=False)
         scorer, numbers = Scorer(method, self.faces), self.faces.numbers(list(self.names))
         sides = (method.features, lambda faces: method.features(faces.flip(3)))
+        self.restyled = self.training.whole_families(
+            np.random.default_rng(0), faces=None, per_person=1
+        )
+        self.style = scorer.encode(numbers[self.restyled], method.style_change)
         return [scorer.encode(numbers, side).split(method.sizes, dim=1) for side in sides]
 
     def fitted(self, sides, left_out=None, **settings):
@@ -75,6 +80,8 @@ class Ablation:
         )
         chosen = chosen[training.group[chosen] != left_out]
         labels = (each[chosen] for each in (training.family, training.person, training.group))
+        if method.config.ignore_style:
+            method.keep_style(self.style[training.group[self.restyled] != left_out], None)
         method.fit(features[chosen], Labels(*map(self.faces.device.upload, labels)))
         return method, method.project(features)
 

@@ -118,7 +118,7 @@ def test_the_scorers_inner_maps_are_the_backbones(tmp_path, layers):
 
 
 @pytest.mark.parametrize(
-    "method, settings", [("cosine", {}), ("heritable", {"remove_groups": False})]
+    "method, settings", [("cosine", {}), ("heritable", {"ignore_style": False})]
 )
 def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, settings):
     root, passes, forward = write_kinrace(tmp_path / "data"), Counter(), Pixels.forward
@@ -136,10 +136,10 @@ def test_folds_share_one_pass_of_each_face(tmp_path, monkeypatch, method, settin
     assert set(passes.values()) == {1}
 
 
-@pytest.mark.parametrize("settings", [{}, {"level": "none"}])
-def test_it_needs_no_race_labels(tmp_path, settings):
+@pytest.mark.parametrize("settings, fits", [({}, 2), ({"level": "none"}, 1)])
+def test_it_needs_no_race_labels(tmp_path, settings, fits):
     options = {"data": write_teamcnu(tmp_path / "data"), "out": tmp_path / "runs", **TINY}
-    assert kinbench.run("fiw", "heritable", settings=settings, **options)[0].training.faces == 48
+    assert kinbench.run("fiw", "heritable", settings=settings, **options)[0].training.steps == fits
 
 
 def fitted(**settings):
@@ -153,17 +153,34 @@ def fitted(**settings):
 def test_strangers_of_a_group_that_training_lacked_are_not_taken_for_kin():
     usual, offset = torch.randn(2000, 576), 3 * torch.randn(576) * (torch.arange(576) >= 64)
     accepted = {}
-    for cap in (None, 1.0):
-        method = fitted(cap=cap)
+    for fade in (0, 5):
+        method = fitted(fade=fade)
         seen, unseen = (method.score(*method.project(usual + by).chunk(2)) for by in (0, offset))
-        accepted[cap] = (unseen > seen.quantile(0.75)).float().mean()
-    assert accepted[None] > 0.8 and accepted[1.0] < 0.35
+        accepted[fade] = (unseen > seen.quantile(0.75)).float().mean()
+    assert accepted[0] > 0.8 and accepted[5] < 0.35
+
+
+def test_faces_far_from_the_training_faces_are_scored_by_the_embedding_alone():
+    method, features = fitted(), torch.randn(8, 576)
+    features[:, 64:] *= 20
+    first, second = method.project(features).chunk(2)
+    alone = torch.cosine_similarity(first[:, :64], second[:, :64])
+    torch.testing.assert_close(method.score(first, second), alone / 1.6)
+
+
+def test_the_map_ignores_what_restyling_changes_even_if_families_share_it():
+    style, weights = 5 * torch.randn(500, 1) * torch.eye(40)[0], []
+    for changes in (None, style):
+        mapping = HeritableMap(40, 40)
+        mapping.fit(*families(400), 0.1, 0.1, True, changes)
+        weights.append(mapping.projection[0].norm() / mapping.projection[1].norm())
+    assert weights[0] == pytest.approx(1, abs=0.2) and weights[1] < 0.2
 
 
 def test_a_checkpoint_of_the_first_release_scores_by_the_weighted_mean_of_two_cosines():
-    method, features = fitted(), 5 * torch.randn(8, 576)
+    method, features = fitted(inner_weight=0.45), 5 * torch.randn(8, 576)
     method.load_state_dict(
-        {name: each for name, each in method.state_dict().items() if name != "cap"}
+        {name: each for name, each in method.state_dict().items() if name != "fade"}
     )
     first, second = method.project(features).chunk(2)
     cosines = [torch.cosine_similarity(first[:, at], second[:, at]) for at in np.s_[:64, 64:]]

@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _TABLES = {
     "luma": [0.299, 0.587, 0.114],
@@ -64,3 +65,13 @@ def augment(
         pixels = torch.baddbmm(brightness * (1 - contrast) * mean_grey + light, pixels, matrix.mT)
         changed = pixels.clamp_(0, 255).unflatten(1, faces.shape[2:]).permute(0, 3, 1, 2)
         return torch.where(chance(0.5)[..., None], changed.flip(3), changed) if flip else changed
+
+
+def restyle(faces: Tensor) -> Tensor:
+    """As another camera or an old print might show them: other colours, blur and grain."""
+    recoloured = augment(faces, jitter=0.3, grey_chance=0.25, lighting=0.15)
+    small = functional.avg_pool2d(recoloured, 4)
+    blurred = functional.interpolate(small, faces.shape[2:], mode="bilinear")
+    blur, grain = torch.rand(2, len(faces), 1, 1, 1, device=faces.device)
+    noise = 4 * grain * torch.randn_like(recoloured[:, :1])
+    return (recoloured.lerp(blurred, blur) + noise).clamp(0, 255)

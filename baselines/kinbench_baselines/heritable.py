@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import Annotated, Any, cast
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 import kinbench
 from kinbench import About, Backbone, Fit, Labels, Method, Range, TrainingInfo
+from kinbench_baselines.augmentation import restyle
 from kinbench_baselines.heritable_map import HeritableMap
 
 Shrinkage = Annotated[float, Field(gt=0, le=1)]
@@ -28,9 +29,11 @@ def pooled(maps: Tensor, side: int) -> Tensor:
     return maps
 
 
-def _without_cap_if_absent(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: Any) -> None:
-    """The first release's checkpoints have no cap, and give the scores that they gave then."""
-    weights.setdefault(prefix + "cap", torch.tensor(math.inf))
+def _without_fade_if_absent(
+    _: nn.Module, weights: dict[str, Tensor], prefix: str, *__: Any
+) -> None:
+    """The first release's checkpoints have no fade, and give the scores that they gave then."""
+    weights.setdefault(prefix + "fade", torch.tensor(0.0))
 
 
 class Heritable(Method):
@@ -42,9 +45,11 @@ class Heritable(Method):
         flip: bool = True
         # The inner map's resolution: 0 is the backbone's coarsest. None uses the embedding alone.
         level: NonNegativeInt | None = 0
-        inner_weight: PositiveFloat = 0.45
-        # The inner maps' cosine counts as no more than this, less half their squared distance.
-        cap: PositiveFloat | None = 1.25
+        inner_weight: PositiveFloat = 0.6
+        # An inner map that is L times as long as the median one counts L to this power times less.
+        fade: NonNegativeFloat = 5
+        # Whether the inner map learns to ignore changes of colour, blur and grain.
+        ignore_style: bool = True
         directions: PositiveInt = 768
         # Of the scatter within families and of that between them.
         shrinkage: tuple[Shrinkage, Shrinkage] = (0.7, 0.88)
@@ -52,6 +57,8 @@ class Heritable(Method):
         remove_groups: bool = True
         faces_per_person: PositiveInt | None = None
 
+    # Variants of this design that were tried on validation pairs. Earlier designs had more.
+    quick_trials = 55
     ranges = {"inner_weight": Range(0.05, 1.0, log=True), "directions": Range(128, 1024, log=True)}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
@@ -60,10 +67,11 @@ class Heritable(Method):
         with torch.no_grad():
             self.sizes = [part.shape[1] for part in self._parts(blank)]
         self.maps = nn.ModuleList(HeritableMap(size, config.directions) for size in self.sizes)
-        # Distances mean nothing until the maps are fitted, so the cap starts as none.
-        self.cap: Tensor
-        self.register_buffer("cap", torch.tensor(math.inf))
-        self.register_load_state_dict_pre_hook(_without_cap_if_absent)
+        # Lengths mean nothing until the maps are fitted, so the fade starts as none.
+        self.fade: Tensor
+        self.register_buffer("fade", torch.tensor(0.0))
+        self.register_load_state_dict_pre_hook(_without_fade_if_absent)
+        self._style: Tensor | None = None
 
     def _parts(self, faces: Tensor) -> list[Tensor]:
         if self.config.level is None:
@@ -82,42 +90,51 @@ class Heritable(Method):
     def encode(self, faces: Tensor) -> Tensor:
         return self.project(self.features(faces))
 
-    def _split(self, encodings: Tensor) -> tuple[Tensor, ...]:
-        return encodings.split([min(size, self.config.directions) for size in self.sizes], dim=1)
-
     def embedding(self, encodings: Tensor) -> Tensor:
-        parts = zip(self._split(encodings), (1, self.config.inner_weight), strict=False)
-        return torch.cat([functional.normalize(part) * weight**0.5 for part, weight in parts], 1)
+        sizes = [min(size, self.config.directions) for size in self.sizes]
+        embedding, *rest = encodings.split(sizes, dim=1)
+        if not rest:
+            return functional.normalize(embedding)
+        # Faces of a race or a style that training lacked all lie far out in one direction of the
+        # inner map, where strangers look alike. The embedding alone then decides.
+        [inner], weight = rest, self.config.inner_weight
+        trust = inner.norm(dim=1, keepdim=True).clamp(min=1) ** -self.fade
+        parts = [functional.normalize(embedding), weight**0.5 * trust * functional.normalize(inner)]
+        return torch.cat(parts, dim=1) / (1 + weight) ** 0.5
 
     def score(self, first: Tensor, second: Tensor) -> Tensor:
-        embeddings, *inner = zip(self._split(first), self._split(second), strict=True)
-        cosine = functional.cosine_similarity(*embeddings)
-        if not inner:
-            return cosine
-        # Two faces of a race or a style that training lacked lie far out in one direction, which
-        # raises their cosine and leaves their distance alone.
-        [(a, b)], weight = inner, self.config.inner_weight
-        capped = functional.cosine_similarity(a, b).minimum(self.cap - (a - b).square().sum(1) / 2)
-        return (cosine + weight * capped) / (1 + weight)
+        return (self.embedding(first) * self.embedding(second)).sum(1)
+
+    def style_change(self, faces: Tensor) -> Tensor:
+        return self._parts(restyle(faces))[1] - self._parts(faces)[1]
+
+    def keep_style(self, changes: Tensor, _: Labels) -> None:
+        self._style = changes
 
     def fit(self, features: Tensor, labels: Labels) -> None:
-        shrinkages = (self.config.shrinkage, self.config.inner_shrinkage)
-        maps = cast(Iterable[HeritableMap], self.maps)
-        parts = zip(maps, features.split(self.sizes, dim=1), shrinkages, strict=False)
-        for mapping, part, (within, between) in parts:
-            mapping.fit(part, labels, within, between, self.config.remove_groups)
-        self.cap.fill_(self.config.cap or math.inf)
+        config, maps = self.config, cast(Iterable[HeritableMap], self.maps)
+        settings = ((config.shrinkage, None), (config.inner_shrinkage, self._style))
+        parts = zip(maps, features.split(self.sizes, dim=1), settings, strict=False)
+        for mapping, part, ((within, between), style) in parts:
+            mapping.fit(part, labels, within, between, config.remove_groups, style)
+        self.fade.fill_(config.fade)
 
     def stages(self) -> list[Fit]:
-        limit = self.config.faces_per_person
-        return [Fit(fit=self.fit, encode=self.features, faces_per_person=limit)]
+        maps = Fit(
+            fit=self.fit, encode=self.features, faces_per_person=self.config.faces_per_person
+        )
+        if not self.config.ignore_style or self.config.level is None:
+            return [maps]
+        style = Fit(fit=self.keep_style, encode=self.style_change, share=0.2, faces_per_person=1)
+        return [style, maps]
 
 
 class HeritableLite(Heritable):
-    """`heritable` without the mirror image, fitted on one face of each person."""
+    """`heritable` fitted on one face of each person, with no mirrored or restyled copies."""
 
     about = About(paper=PAPER, licence="MIT", extra_data="none", cost=0.1)
 
     class Config(Heritable.Config):
         flip: bool = False
+        ignore_style: bool = False
         faces_per_person: PositiveInt | None = 1

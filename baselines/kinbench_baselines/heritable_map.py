@@ -25,11 +25,19 @@ class HeritableMap(nn.Module):
             return (features - self.centre) @ self.projection
 
     def fit(
-        self, features: Tensor, labels: Labels, within: float, between: float, remove_groups: bool
+        self,
+        features: Tensor,
+        labels: Labels,
+        within: float,
+        between: float,
+        remove_groups: bool,
+        style: Tensor | None = None,
     ) -> None:
+        """Each row of `style` is a change in a face's features that says nothing of its family."""
         self.centre.copy_(features.mean(0))
         # On the CPU, because MPS has neither float64 nor eigh.
-        faces = functional.normalize(features - self.centre).cpu()
+        centred = (features - self.centre).cpu()
+        faces = functional.normalize(centred)
         family, person, group = (each.cpu() for each in labels)
         size, directions = self.projection.shape
         if directions < size:
@@ -40,6 +48,9 @@ class HeritableMap(nn.Module):
             basis = basis @ blind_to_groups(faces @ basis, group)
         faces = (faces @ basis).double()
         total, shared = faces.T @ faces / len(faces), family_covariance(faces, family, person)
+        if style is not None:
+            changes = (style.cpu() @ basis).double() / centred.norm(dim=1).median()
+            total += changes.T @ changes / len(changes)
         found = basis @ heritable_directions(total, shared, within, between).float()
         self.projection.zero_()[:, : found.shape[1]] = found
         self.projection /= self(features).norm(dim=1).median().clamp(min=1e-12)

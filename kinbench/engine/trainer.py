@@ -117,9 +117,9 @@ class Trainer:
             faces=limit and int(limit * self._share(stage)),
             per_person=stage.faces_per_person,
         )
+        seed_torch(self.plan.seed, self.done.stage)
         encodings = self.scorer.encode(self._numbers[chosen], stage.encode)
         labels = (each[chosen] for each in (training.family, training.person, training.group))
-        seed_torch(self.plan.seed, self.done.stage)
         with torch.no_grad():
             pairs = [self.device.upload(training.pairs_among(chosen))] if stage.with_pairs else []
             stage.fit(encodings, Labels(*map(self.device.upload, labels)), *pairs)
