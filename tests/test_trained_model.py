@@ -82,3 +82,9 @@ def test_predict_writes_a_competitions_submission(trained, tmp_path):
     )
     assert decisions["index"].tolist() == rfiw["index"].tolist()
     assert decisions["label"].eq(table["is_related"] >= result.views.published.threshold).all()
+
+
+def test_whoever_may_read_a_result_may_read_its_checkpoint(demo_runs):
+    folder = demo_runs["cosine"].folder
+    files = folder / "checkpoint.safetensors", folder / "result.json"
+    assert len({file.stat().st_mode for file in files}) == 1

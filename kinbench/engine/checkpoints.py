@@ -36,8 +36,12 @@ def save(path: Path, sections: Mapping[str, Weights], description: Mapping[str, 
     }
     metadata = {"kinbench": json.dumps({"schema_version": CHECKPOINT_VERSION, **description})}
     with replacing(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
         try:
             save_file(tensors, scratch, metadata)
+            # safetensors makes a file that only its owner can read, unlike the run's other files.
+            scratch.chmod(usual_mode)
         except SafetensorError as error:
             raise OSError(f"{path} could not be written: {error}") from error
 
