@@ -15,6 +15,7 @@ from kinbench.errors import KinbenchError
 
 
 def cache_folder(*parts: str) -> Path:
+    """Make and return a folder under kinbench's cache, which `KINBENCH_CACHE` can move."""
     root = os.environ.get("KINBENCH_CACHE") or platformdirs.user_cache_dir("kinbench")
     folder = Path(root, *parts).expanduser()
     folder.mkdir(parents=True, exist_ok=True)

@@ -35,10 +35,27 @@ def audit(
     columns: Choices = None,
     by: By = (),
 ) -> Audit:
-    """Find shortcuts, leaks and thin groups in pair lists, or in a protocol's lists.
+    """Find shortcuts, leaks and thin groups in pair lists, without running any method.
 
-    Among several lists, the controls are tested on the last. `by` names columns whose values are
-    to be the groups that are counted.
+    Args:
+        lists: One list or several, each a file or a DataFrame. Among several, the controls are
+            tested on the last.
+        protocol: A protocol whose lists to audit, in place of `lists`.
+        data: The data folder. The default is `KINBENCH_DATA`.
+        relations: Relation tags to accept beside the usual ones.
+        columns: For a role, the column that has it, such as `{"label": "truth"}`.
+        by: Columns of the lists whose values replace the groups that are counted.
+
+    Returns:
+        The audit. `controls` and `controlled_controls` hold each control's accuracy in the two
+        views, `lists` holds each list's counts, and `overlaps` holds what two lists share.
+
+    Example:
+        >>> found = kinbench.audit(protocol="demo")
+        >>> found.controls["same_group"].accuracy.value > 0.8
+        True
+        >>> found.controlled_controls["same_group"].accuracy.value
+        0.5
     """
     given = [lists] if isinstance(lists, str | Path | pd.DataFrame) else lists
     files = {

@@ -35,7 +35,19 @@ class Finding(NamedTuple):
 
 
 def check(method: str) -> list[Finding]:
-    """Test a method, given by name or as `file.py:Class`. Each problem says what to change."""
+    """Test that a method keeps the contract, by training it briefly on the demo's faces.
+
+    Args:
+        method: A method's name or `file.py:Class`.
+
+    Returns:
+        A finding for each test, with its `name` and its `problem`. The problem says what to change,
+        and is None if the test passed.
+
+    Example:
+        >>> [finding for finding in kinbench.check("cosine") if finding.problem]
+        []
+    """
     try:
         subject = _Subject(method)
     except BrokenPlugin as error:

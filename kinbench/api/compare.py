@@ -25,10 +25,29 @@ _PAIR = ["fold", "first", COMPANIONS, "second", "label"]
 def compare(
     first: Run | Sequence[Run], second: Run | None = None, *more: Run, by: By = ()
 ) -> Comparison:
-    """Paired differences between every two methods, in accuracy and in the gaps between groups.
+    """Test, for every two methods, which is more accurate and which is fairer.
 
-    The runs may be given one by one or as a list, and must have the same test pairs. Seeds of one
-    method are pooled. `by` names columns whose values are to be the groups.
+    The runs must have the same test pairs. The seeds of one method are pooled, unless all the runs
+    are of that method, in which case they are compared with one another.
+
+    Args:
+        first: A result or a run's folder, or a list of all the runs.
+        second: The second run.
+        *more: Any further runs.
+        by: Columns of the lists whose values replace the protocol's groups.
+
+    Returns:
+        The comparison. Its `methods` hold each method's pooled figures, and its `pairs` hold the
+        differences between every two methods, as the first less the second.
+
+    Example:
+        >>> results = kinbench.run("demo", ["cosine", "faircal"])
+        >>> [pair] = kinbench.compare(results).pairs
+        >>> pair.first, pair.second
+        ('cosine', 'faircal')
+        >>> difference = pair.views["controlled"].accuracy
+        >>> difference.low < difference.value < difference.high
+        True
     """
     given = [first] if isinstance(first, Result | str | Path) else list(first)
     results = [read_result(run) for run in (*given, *filter(None, [second]), *more)]

@@ -26,7 +26,23 @@ class DataCheck:
 def check(
     protocol: str | Path | None = None, data: str | Path | None = None, *, columns: Choices = None
 ) -> list[DataCheck]:
-    """Say what one protocol, or each installed one, finds in the data folder and what it lacks."""
+    """Say what a protocol finds in the data folder, and what it lacks.
+
+    Args:
+        protocol: A protocol's name, a TOML file or `file.py:Class`. The default is every installed
+            protocol.
+        data: The data folder. The default is `KINBENCH_DATA`.
+        columns: For a role, the column that has it, such as `{"label": "truth"}`.
+
+    Returns:
+        A report for each protocol, with what was `found` and its `problem`. The problem is None if
+        the protocol is ready to run.
+
+    Example:
+        >>> [report] = kinbench.data.check("demo")
+        >>> report.problem is None
+        True
+    """
     if protocol:
         load_protocol(str(protocol))
     names = [str(protocol)] if protocol else [each.name for each in registry.installed("protocol")]
@@ -61,7 +77,18 @@ def _check(protocol: str, data: str | Path | None, columns: Choices) -> DataChec
 
 
 def lists(protocol: str, data: str | Path | None = None) -> list[Path]:
-    """Download the protocol's official lists, which are MIT-licensed. No file is overwritten."""
+    """Download a protocol's official lists, which are MIT-licensed. No file is overwritten.
+
+    Args:
+        protocol: A protocol's name.
+        data: The data folder. The default is `KINBENCH_DATA`.
+
+    Returns:
+        The files that were downloaded.
+
+    Example:
+        >>> files = kinbench.data.lists("kinrace", "~/kinship")  # doctest: +SKIP
+    """
     chosen = load_protocol(protocol)[1]
     root, saved = data_root(chosen, data), []
     specs = {role: spec for role, spec in chosen.spec.lists.items() if spec.url and spec.blob}
@@ -91,7 +118,25 @@ def prepare(
     drop_missing: bool = False,
     columns: Choices = None,
 ) -> dict[str, int]:
-    """Fill the face store as a run would, and count how the faces were made."""
+    """Decode and align a protocol's images into the face store, as its first run would.
+
+    Args:
+        protocol: A protocol's name, a TOML file or `file.py:Class`.
+        data: The data folder. The default is `KINBENCH_DATA`.
+        backbone: The backbone whose own detector is to align the faces. The default is the
+            protocol's.
+        detector: A face detector to use in place of that one.
+        align: `auto` aligns the faces that need it, `always` aligns all, and `never` only resizes.
+        drop_missing: Whether to leave out the pairs whose images are missing.
+        columns: For a role, the column that has it, such as `{"label": "truth"}`.
+
+    Returns:
+        How many faces were aligned, how many were passed through, and how many were not detected.
+
+    Example:
+        >>> sum(kinbench.data.prepare("demo").values())
+        4320
+    """
     options = RunOptions.checked({"protocol": protocol, "align": align})
     dataset = Dataset.open(options.protocol, data, drop_missing, columns)
     detector = detector or detector_beside(str(backbone or dataset.protocol.default_backbone))

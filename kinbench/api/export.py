@@ -16,7 +16,24 @@ def metric_frame(
     view: str = "controlled",
     metrics: Mapping[str, Callable[..., float]] | None = None,
 ) -> Any:
-    """A fairlearn MetricFrame of the test pairs that have a group, at the run's threshold."""
+    """Give a run's test decisions to fairlearn, for metrics that kinbench does not compute.
+
+    The decisions are made at the run's threshold. Pairs that have no group are left out.
+
+    Args:
+        run: A result or a run's folder.
+        view: `controlled` or `published`.
+        metrics: Functions of the labels and the decisions, by name. The default is accuracy, the
+            false-match rate and the false non-match rate.
+
+    Returns:
+        A `fairlearn.metrics.MetricFrame`.
+
+    Example:
+        >>> [result] = kinbench.run("demo", "cosine")
+        >>> list(kinbench.metric_frame(result).by_group.index)
+        ['East', 'North', 'South', 'West']
+    """
     from fairlearn.metrics import MetricFrame, false_negative_rate, false_positive_rate
     from sklearn.metrics import accuracy_score
 

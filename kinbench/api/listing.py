@@ -9,7 +9,16 @@ from kinbench.backbones.catalogue import NAMED
 
 
 def list() -> dict[str, builtins.list[dict[str, Any]]]:
-    """The installed methods and protocols, and the backbones that have a name."""
+    """List the installed methods and protocols, and the backbones that have a name.
+
+    Returns:
+        Under each of `methods`, `protocols` and `backbones`, dictionaries with a `name` and a
+        `summary`. A plugin that cannot be loaded also has a `problem`.
+
+    Example:
+        >>> "kinrace" in [protocol["name"] for protocol in kinbench.list()["protocols"]]
+        True
+    """
     return {
         "methods": [asdict(each) for each in registry.installed("method")],
         "protocols": [asdict(each) for each in registry.installed("protocol")],

@@ -33,9 +33,10 @@ from kinbench.runs.spec import RunOptions, RunSpec
 
 @dataclass
 class TrainedModel:
-    """No score is evidence of anyone's kinship.
+    """A trained model that scores any images. `kinbench.load` makes one.
 
-    Images may be paths, PIL images, or uint8 RGB arrays of height×width×3, one or many.
+    Images may be paths, PIL images, or uint8 RGB arrays of height×width×3, one or many. No score is
+    evidence of anyone's kinship.
     """
 
     result: Result = field(repr=False)
@@ -47,11 +48,11 @@ class TrainedModel:
 
     @property
     def threshold(self) -> float:
-        """The published view's."""
+        """The published view's threshold. A pair is called kin if its score is at least this."""
         return self.thresholds["published"]
 
     def score(self, firsts: Images, seconds: Images) -> np.ndarray:
-        """A score for each first image with its second. Higher means kin."""
+        """Return a score for each first image with its second image. Higher means kin."""
         faces = self.new_faces()
         names = {"first": faces.add(firsts), "second": faces.add(seconds)}
         if len(names["first"]) != len(names["second"]):
@@ -66,7 +67,7 @@ class TrainedModel:
 
     @torch.no_grad()
     def embed(self, images: Images) -> np.ndarray:
-        """A vector for each image. An ensemble's is its members' unit vectors, side by side."""
+        """Return a vector for each image. An ensemble's joins its members' unit vectors."""
         faces = self.new_faces()
         if not (numbers := [faces.number[name] for name in faces.add(images)]):
             raise KinbenchError("There are no images to embed.")
@@ -91,11 +92,28 @@ def load(
     fold: int = 0,
     device: str = "auto",
 ) -> TrainedModel:
-    """The model of a finished run, which aligns images as the run did.
+    """Load the model of a finished run. It aligns images as the run did.
 
-    A run with folds has a model and a threshold for each `fold`. Name its `backbone` or `detector`
-    if they have moved. A `method` or backbone that came from a Python file must be named again,
-    because a run's folder may not make code run.
+    Args:
+        run: A result or a run's folder.
+        method: The run's method, if it came from a Python file. It must be named again, because a
+            run's folder may not make code run.
+        backbone: The run's backbone, if it has moved or came from a Python file.
+        detector: The run's face detector, if it has moved.
+        fold: Which fold's model and threshold to load, counting from 0.
+        device: `auto`, `cpu`, `cuda` or `mps`.
+
+    Returns:
+        The model, with its `score`, `embed` and `threshold`.
+
+    Example:
+        >>> import numpy as np
+        >>> [result] = kinbench.run("demo", "cosine")
+        >>> model = kinbench.load(result)
+        >>> faces = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
+        >>> is_kin = model.score(faces[:2], faces[2:]) >= model.threshold
+        >>> is_kin.shape
+        (2,)
     """
     result = read_result(run)
     if result.scored_outside or result.protocol_version is None:

@@ -14,7 +14,21 @@ _RESERVED = ("baselines", "protocols", "none", "true", "false")
 
 
 def new(name: str, *, protocol: bool = False, out: str | Path = ".") -> Path:
-    """Write an installable package with a working method, or protocol, and a test."""
+    """Write an installable package that holds a working method, or protocol, and a test of it.
+
+    Args:
+        name: The plugin's name, in lower-case words and hyphens.
+        protocol: Whether to write a protocol in place of a method.
+        out: Where to put the package's folder.
+
+    Returns:
+        The package's folder.
+
+    Example:
+        >>> folder = kinbench.new("my-idea")
+        >>> sorted(path.name for path in folder.iterdir())
+        ['pyproject.toml', 'src', 'tests']
+    """
     kind: registry.Kind = "protocol" if protocol else "method"
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise KinbenchError(

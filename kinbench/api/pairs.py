@@ -28,9 +28,28 @@ def pairs(
     align: Align = "auto",
     drop_missing: bool = False,
 ) -> Path:
-    """Write `out/pairs.csv`: every pair that either view needs, shuffled and without labels.
+    """Write the pairs that a model must score to be ranked without running inside kinbench.
 
-    With `faces`, each aligned face goes to `out/faces/NAME`. No file is overwritten.
+    They are all the validation and test pairs that either view needs, shuffled and without labels.
+    Pass their scores to `kinbench.score`. No file is overwritten.
+
+    Args:
+        protocol: A protocol's name, a TOML file or `file.py:Class`.
+        out: The folder in which to write `pairs.csv`.
+        faces: Whether to also write each aligned face, as `out/faces/NAME`.
+        data: The data folder. The default is `KINBENCH_DATA`.
+        backbone: The backbone whose own detector is to align the faces. The default is the
+            protocol's.
+        detector: A face detector to use in place of that one.
+        align: `auto` aligns the faces that need it, `always` aligns all, and `never` only resizes.
+        drop_missing: Whether to leave out the pairs whose images are missing.
+
+    Returns:
+        The path of `pairs.csv`.
+
+    Example:
+        >>> kinbench.pairs("demo", "work").read_text().splitlines()[0]
+        'first,second'
     """
     options = RunOptions.checked({"protocol": protocol, "align": align})
     dataset, folder = Dataset.open(options.protocol, data, drop_missing), Path(out).expanduser()

@@ -35,9 +35,27 @@ def predict(
     columns: Mapping[str, str] | None = None,
     **loading: Any,
 ) -> pd.DataFrame:
-    """Score a list of pairs with a trained run, and return the table that is written to `out`.
+    """Score a list of pairs with a trained run. No score is evidence of anyone's kinship.
 
-    No score is evidence of anyone's kinship. `loading` are the options of `kinbench.load`.
+    Args:
+        run: A result or a run's folder.
+        pairs: A file or a DataFrame of pairs. It needs no labels.
+        out: A CSV file to write. It must not exist.
+        data: The images' folder. By default they are sought beside the list, in the current folder
+            and in `KINBENCH_DATA`.
+        format: `scores`, or a competition's format: `kaggle` or `rfiw`. `auto` is `kaggle` for
+            Kaggle's own list, and `scores` for any other.
+        columns: For a role, the column that has it, such as `{"first": "parent"}`.
+        **loading: The options of `kinbench.load`.
+
+    Returns:
+        The table that is written to `out`.
+
+    Example:
+        >>> [result] = kinbench.run("demo", "cosine")
+        >>> listed = kinbench.pairs("demo", "work", faces=True)
+        >>> list(kinbench.predict(result, listed, data="work/faces").columns)
+        ['first', 'second', 'score', 'above_threshold', 'note']
     """
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)

@@ -27,7 +27,12 @@ EXECUTORS = ("inline", "local", "slurm")
 
 
 class RunsFailed(Exception):
-    """Some methods failed. `results` holds those of the others."""
+    """Raised by `kinbench.run` when some methods failed, after the others have finished.
+
+    Attributes:
+        results: The results of the methods that did not fail.
+        failures: The `method` and the `message` of each failure.
+    """
 
     def __init__(self, results: list[Result], failures: list[Failure]) -> None:
         super().__init__("\n".join(f"{each.method} failed: {each.message}" for each in failures))
@@ -46,17 +51,39 @@ def run(
     slurm: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> list[Result]:
-    """Train and evaluate each method with each seed. With no method, run every baseline.
+    """Train each method with each seed, and evaluate it on a protocol's test pairs.
 
-    `options` are those of `kinbench run --help`, with underscores for hyphens. `--set` is
-    `settings`, a dictionary, and `--from` is `from_run`. `by` and `equalized_odds` change the
-    results that are returned, and not those that are stored.
+    A run that has finished before is read back from its folder, and an interrupted one resumes.
 
-    The default protocol is `demo`. `tuned` is a study, which gives its best settings and, where
-    they are left out, its protocol, method, backbone and budget.
+    Args:
+        protocol: A protocol's name, a TOML file or `file.py:Class`. The default is `demo`.
+        method: One method or several, each a name or `file.py:Class`. The default is every
+            baseline that suits the protocol.
+        seed: One random seed or several.
+        tuned: A study from `kinbench.tune`, or its folder. The run takes the study's best settings
+            and, unless you name others, its protocol, method, backbone and budget.
+        by: Columns of the lists whose values replace the protocol's groups.
+        equalized_odds: Whether to add the figures for a separate threshold in each group. This and
+            `by` change the results that are returned, and not those that are stored.
+        executor: `inline` runs in this process, `local` starts one job on each GPU, and `slurm`
+            submits a job array.
+        slurm: Options for `sbatch`, such as `{"partition": "gpu"}`.
+        **options: The other options of `kinbench run --help`, with underscores for hyphens, such
+            as `data`, `backbone`, `budget`, `validation_only` and `out`. `--set` is the dictionary
+            `settings`, `--column` is the dictionary `columns`, and `--from` is `from_run`.
 
-    A finished run is read back and an interrupted one resumes. If any method fails, the others
-    still run, and RunsFailed is raised at the end.
+    Returns:
+        A result for each method, seed and selection rule.
+
+    Raises:
+        KinbenchError: If an option, a list or an image is at fault.
+        RunsFailed: If a method failed. The other methods still run.
+
+    Example:
+        >>> [result] = kinbench.run("demo", "faircal", settings={"clusters": 4})
+        >>> accuracy = result.views.controlled.accuracy
+        >>> accuracy.low < accuracy.value < accuracy.high
+        True
     """
     named = list(dict.fromkeys([method] if isinstance(method, str) else method))
     options |= {"protocol": protocol} if protocol else {}

@@ -37,15 +37,44 @@ def score(
     equalized_odds: bool = False,
     out: str | Path | None = None,
 ) -> Result:
-    """Every statistic for a model that ran elsewhere. Tables may be files or DataFrames.
+    """Compute every statistic for a model that ran outside kinbench.
 
-    Give a `protocol`, with `scores` for the pairs that `kinbench.pairs` writes or `embeddings` for
-    their images. That result can be submitted, and `backbone` and `training_data` are your
-    statement for it. Or give any `validation` and `test` scores, with `first`, `second`, `label`
-    and `score`.
+    To get a result that can be submitted, give a `protocol` and either `scores` or `embeddings`.
+    For pairs that follow no protocol, give `validation` and `test`. Each table may be a file or a
+    DataFrame.
 
-    `by` names columns whose values are to be the groups. With `out`, the result, its scores and a
-    report are saved there, and `compare` can read them.
+    Args:
+        validation: The pairs that fix the threshold, with `first`, `second`, `label` and `score`.
+        test: The pairs to report on, with the same columns.
+        protocol: The protocol for which `kinbench.pairs` wrote the pairs.
+        scores: Those pairs, with a `score` column.
+        embeddings: A vector for each of their images, as a file, a DataFrame or a dictionary. Each
+            pair is scored by the cosine of its two vectors.
+        data: The data folder. The default is `KINBENCH_DATA`.
+        drop_missing: Whether to leave out the pairs whose images are missing.
+        name: The model's name in tables.
+        backbone: Your statement of the model's backbone.
+        training_data: Your statement of all that the model was trained on.
+        seed: A number that tells several trainings of one model apart.
+        distances: Whether lower scores mean kin.
+        relations: Relation tags to accept beside the usual ones.
+        columns: For a role, the column that has it, such as `{"label": "truth"}`.
+        by: Columns of the lists whose values replace the groups.
+        equalized_odds: Whether to add the figures for a separate threshold in each group.
+        out: A folder in which to save the result, its scores and a report. `kinbench.compare` and
+            `kinbench.submit` need one.
+
+    Returns:
+        The result, with the same figures as a run's.
+
+    Example:
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> listed = pd.read_csv(kinbench.pairs("demo", "work"))
+        >>> listed["score"] = np.random.default_rng(0).random(len(listed))  # Your model goes here.
+        >>> result = kinbench.score(protocol="demo", scores=listed, name="guess")
+        >>> round(result.views.controlled.accuracy.value, 1)
+        0.5
     """
     made = [each is not None for each in (scores, embeddings)]
     if protocol and validation is None and test is None and sum(made) == 1:

@@ -29,10 +29,30 @@ def tune(
     slurm: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Study:
-    """Search the method's `ranges` on validation pairs. No test image is opened.
+    """Search a method's `ranges` for its best settings, without opening a test image.
 
-    `options` are those of `kinbench.run`, and `settings` are left out of the search. An interrupted
-    study resumes, and a finished one grows if you ask for more trials.
+    An interrupted search resumes, and a finished one goes on if you ask for more trials.
+
+    Args:
+        protocol: A protocol's name, a TOML file or `file.py:Class`. It must not have folds.
+        method: A method's name or `file.py:Class`.
+        trials: How many settings to try in all.
+        seed: The seed of the search and of every trial.
+        executor: Where the trials run, as in `kinbench.run`.
+        slurm: Options for `sbatch`, as in `kinbench.run`.
+        **options: The other options of `kinbench.run`. What you give in `settings` is fixed, and
+            is left out of the search.
+
+    Returns:
+        The study, which holds every trial and names the `best`.
+
+    Example:
+        >>> study = kinbench.tune("demo", "faircal", trials=2)
+        >>> list(study.best.settings)
+        ['clusters']
+        >>> [result] = kinbench.run(tuned=study)
+        >>> result.trials
+        2
     """
     chosen = RunOptions.checked({"protocol": protocol, **options, "validation_only": True})
     if chosen.from_run:

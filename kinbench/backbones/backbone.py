@@ -11,12 +11,37 @@ from kinbench.errors import NotApplicable
 
 
 class Features(NamedTuple):
+    """What a backbone gives for N faces.
+
+    Attributes:
+        embedding: A vector for each face, N×`embedding_size`.
+        feature_map: The network's last feature map, N×C×H×W.
+    """
+
     embedding: Tensor
     feature_map: Tensor
 
 
 class Backbone(nn.Module):
-    """Takes RGB faces in 0–255, N×3×H×W. `trunk` gives the last map and `head` the embedding."""
+    """The pretrained network that a method builds on. A method has it as `self.backbone`.
+
+    Call it on RGB faces with values from 0 to 255, N×3×H×W, to get their `Features`. It applies its
+    own input size, channel order and scaling. `trunk` makes the last feature map, and `head` makes
+    the embedding of that map.
+
+    Attributes:
+        embedding_size: The length of an embedding.
+        input_size: The side, in pixels, to which faces are resized.
+
+    Example:
+        >>> import torch
+        >>> backbone = kinbench.load_backbone("random:tiny")
+        >>> embedding, feature_map = backbone(torch.zeros(2, 3, 32, 32))
+        >>> embedding.shape == (2, backbone.embedding_size)
+        True
+        >>> feature_map.shape == (2, *backbone.map_shape)
+        True
+    """
 
     def __init__(
         self, pixels: Pixels, trunk: Iterable[nn.Module], head: Iterable[nn.Module]
@@ -44,6 +69,7 @@ class Backbone(nn.Module):
 
     @property
     def map_shape(self) -> tuple[int, ...]:
+        """The shape of one face's last feature map, C×H×W."""
         if 0 in self._map_shape:
             raise NotApplicable("This method needs a feature map, and the backbone gives none.")
         return self._map_shape
@@ -52,7 +78,13 @@ class Backbone(nn.Module):
         return self._features(self.trunk(faces))
 
     def with_inner_map(self, faces: Tensor, level: int) -> tuple[Tensor, Tensor]:
-        """The embedding, and the last residual block's output at one resolution, 0 the coarsest."""
+        """Return the faces' embeddings, and a feature map from inside the network.
+
+        Args:
+            faces: RGB faces with values from 0 to 255, N×3×H×W.
+            level: Which resolution to take the last block's output from, 0 being the coarsest. A
+                vision transformer has one resolution, so its levels are its layers, from the last.
+        """
         end = self._end_of(level)
         inner = self.trunk[:end](faces)
         return self._features(self.trunk[end:](inner)).embedding, inner
@@ -72,6 +104,11 @@ class Backbone(nn.Module):
             return Features(self.head(precise), precise)
 
     def last_blocks(self, count: int) -> list[Residual]:
+        """Return a face recogniser's last residual blocks. You may append to their `branch`.
+
+        Args:
+            count: How many blocks to return.
+        """
         blocks = [layer for layer in self.trunk if isinstance(layer, Residual)]
         if count > len(blocks):
             raise NotApplicable(
@@ -81,7 +118,11 @@ class Backbone(nn.Module):
         return blocks[len(blocks) - count :]
 
     def top_parameters(self, blocks: int | None) -> list[nn.Parameter]:
-        """The parameters from the last `blocks` residual blocks onwards; all of them for None."""
+        """Return the parameters to fine-tune: those of the last blocks and of all that follows.
+
+        Args:
+            blocks: How many of the last blocks to include. None gives the whole network.
+        """
         layers = list(self.trunk)
         if blocks is not None:
             residuals = [layer for layer in layers if isinstance(layer, Residual)]

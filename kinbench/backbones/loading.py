@@ -23,7 +23,16 @@ from kinbench.progress import say
 
 
 def load_backbone(source: str | Path | BackboneSource) -> Backbone:
-    """Load what `--backbone` accepts, in evaluation mode."""
+    """Load a backbone, in evaluation mode.
+
+    Args:
+        source: Anything that `--backbone` accepts: a name, a weight file or its folder, a Hugging
+            Face id, or `file.py:Class`.
+
+    Example:
+        >>> kinbench.load_backbone("random:tiny").input_size
+        32
+    """
     if not isinstance(source, BackboneSource):
         source = find_backbone(str(source))
     backbone = _network(source)

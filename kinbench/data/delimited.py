@@ -189,7 +189,15 @@ def under_header(source: object, rows: pd.DataFrame, line: int) -> pd.DataFrame:
 
 
 def read_table(path: Path, column: str) -> pd.DataFrame:
-    """Any table that has `column`: text cells, lower-case headers, line numbers as the index."""
+    """Read any text table that has a given column, however the file was saved.
+
+    Args:
+        path: The file.
+        column: The name of one of its columns, by which its header is found.
+
+    Returns:
+        The cells as text, under lower-case headers, with the line numbers as the index.
+    """
 
     def plain_name(cell: str) -> str:
         return plain_integer(re.sub(r"[\s-]+", "_", cell.lower()))

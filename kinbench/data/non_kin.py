@@ -18,10 +18,18 @@ _OF_SECOND = f"^(second(_family|_group|_source|_photo|_person)?|{EXTRA}({OF_SECO
 def with_non_kin(
     kin: pd.DataFrame, *, seed: int = 1, match: Sequence[str] = MATCHED
 ) -> pd.DataFrame:
-    """Every kin pair, and for each its first face with a second face from another family.
+    """Keep every kin pair, and add for each its first face with a second face of another family.
 
-    Second faces move among rows that agree on the `match` columns. Where those are all of one
-    family, the relation is let go, and then the groups.
+    Args:
+        kin: A pair table of kin pairs.
+        seed: The seed of the draw.
+        match: Second faces move among rows that agree on these columns. Where those rows are all of
+            one family, the relation is let go, and then the groups.
+
+    Example:
+        >>> kin = kinbench.pair_table({"first": ["a", "c"], "second": ["b", "d"], "label": True})
+        >>> kinbench.with_non_kin(kin)[["first", "second", "label"]].values.tolist()
+        [['a', 'b', True], ['c', 'd', True], ['a', 'd', False], ['c', 'b', False]]
     """
     random = np.random.RandomState(seed)
     family = pd.factorize(kin["first_family"])[0]

@@ -50,7 +50,17 @@ class Links(NamedTuple):
 
 
 def pair_table(columns: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
-    """Complete a table that has at least `first`, `second` and `label`."""
+    """Make a pair table, the DataFrame in which kinbench holds every list of pairs.
+
+    Args:
+        columns: A table with at least `first`, `second` and `label`. Missing families are worked
+            out from the paths or from the kin pairs, and other missing columns are left empty.
+
+    Example:
+        >>> table = kinbench.pair_table({"first": ["a", "b"], "second": ["b", "c"], "label": True})
+        >>> table["first_family"].nunique()
+        1
+    """
     pairs = pd.DataFrame(columns).reset_index(drop=True)
     if missing := [name for name in (*FACES, "label") if name not in pairs]:
         raise KinbenchError(f"A pair table needs the column '{missing[0]}'.")

@@ -60,6 +60,8 @@ class PublishedTable(Strict):
 
 
 class Spec(Strict):
+    """A protocol's version, its folders and lists, and the figures that papers report on it."""
+
     name: str = ""
     version: int = 2
     relations: list[str] = []
@@ -75,6 +77,7 @@ class Spec(Strict):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a spec from a TOML file."""
         try:
             return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except ValidationError as error:

@@ -43,10 +43,21 @@ def read_pairs(
     relations: Collection[str] = (),
     scored: bool = False,
 ) -> pd.DataFrame:
-    """Read a file or a DataFrame. docs/lists.md describes what is accepted.
+    """Read a list of pairs into a pair table. docs/lists.md describes what is accepted.
 
-    `columns` gives a role its column. `labels` is a separate label file. `kin_only` says that a
-    list with no labels is expected to hold kin pairs. `relations` are further tags to accept.
+    Args:
+        pairs: A file or a DataFrame.
+        columns: For a role, the column that has it, such as `{"label": "truth"}`.
+        labels: A separate file that holds the labels.
+        kin_only: Whether a list without labels is expected to hold kin pairs alone.
+        relations: Relation tags to accept beside the usual ones.
+        scored: Whether the list must have a `score` column.
+
+    Example:
+        >>> import pandas as pd
+        >>> listed = pd.DataFrame({"img1": ["a.jpg"], "img2": ["b.jpg"], "is_kin": ["yes"]})
+        >>> kinbench.read_pairs(listed)[["first", "second", "label"]].values.tolist()
+        [['a.jpg', 'b.jpg', True]]
     """
     return pair_table(parse_pairs(pairs, columns or {}, labels, kin_only, relations, scored))
 

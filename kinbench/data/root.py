@@ -32,7 +32,12 @@ class ListFile:
 
 
 class DataRoot:
-    """`aliases` maps a folder as lists name it to the other places where it may be."""
+    """The data folder, as a protocol sees it. It finds listed paths in any letter case.
+
+    Args:
+        path: The folder.
+        aliases: For a folder as the lists name it, the other places where it may be.
+    """
 
     def __init__(self, path: Path, aliases: Mapping[str, Sequence[str]] | None = None) -> None:
         self.path = path

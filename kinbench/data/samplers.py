@@ -19,7 +19,16 @@ NO_GROUP = -100  # What torch's cross-entropy ignores.
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Kin pairs as face numbers, and each face's name, family, person and group."""
+    """The training data as a sampler sees it. The faces are numbered from 0.
+
+    Attributes:
+        first: For each kin pair, the number of its first face.
+        second: For each kin pair, the number of its second face.
+        names: For each face, its name in the lists.
+        family: For each face, the number of its family.
+        person: For each face, the number of the person whom it shows.
+        group: For each face, the number of its group, or −100 if it has none.
+    """
 
     first: np.ndarray
     second: np.ndarray
@@ -30,6 +39,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, pairs: pd.DataFrame) -> TrainingSet:
+        """Number the faces of a pair table's kin pairs."""
         kin = pairs[pairs["label"]]
         first, second, names = side_codes(kin)
 
@@ -66,21 +76,39 @@ class TrainingSet:
 
 
 class Draw(NamedTuple):
-    """Face numbers (for pairs, the first faces and then the second) and each pair's label."""
+    """The faces that a sampler has chosen for one batch.
+
+    Attributes:
+        faces: The faces' numbers. For N pairs, the N first faces come before the N second ones.
+        kin: For each pair, whether it is kin. It is empty for a batch of single faces.
+    """
 
     faces: np.ndarray
     kin: np.ndarray
 
 
 class Sampler(ABC):
+    """Chooses the faces of each training batch. To write your own, override `draws`."""
+
     @abstractmethod
     def draws(self, training: TrainingSet, random: np.random.Generator) -> Iterator[Draw]:
-        """Batches without end. A compiled step is compiled anew for each size of batch."""
+        """Yield a `Draw` for each batch, without end.
+
+        A compiled training step is compiled anew for each size of batch, so keep to a few sizes.
+
+        Args:
+            training: The faces and kin pairs to choose from.
+            random: A seeded generator. Use no other, so that a resumed run sees the same batches.
+        """
 
 
 @dataclass(frozen=True)
 class SingleFaces(Sampler):
-    """Faces in shuffled passes, with families as unbalanced as they come."""
+    """Batches of single faces, in shuffled passes. Families with more faces appear more often.
+
+    Args:
+        faces: The number of faces in a batch.
+    """
 
     faces: int
 
@@ -92,9 +120,20 @@ class SingleFaces(Sampler):
 
 @dataclass(frozen=True)
 class KinPairs(Sampler):
-    """Listed kin pairs in shuffled passes, no two in a batch from one family.
+    """Batches of listed kin pairs, in shuffled passes. No two pairs of a batch share a family.
 
-    With `same_group`, each batch is from one group, so that no negative can be told by race.
+    Args:
+        pairs: The number of pairs in a batch. A batch is smaller if there are fewer families.
+        same_group: Whether each batch comes from one group, so that race cannot tell a relative
+            from the rest of the batch. Faces with no group count as one group.
+
+    Example:
+        >>> import numpy as np
+        >>> table = kinbench.pair_table({"first": ["a", "c"], "second": ["b", "d"], "label": True})
+        >>> training = kinbench.TrainingSet.of(table)
+        >>> draw = next(kinbench.KinPairs(2).draws(training, np.random.default_rng(0)))
+        >>> len(draw.faces), draw.kin.tolist()
+        (4, [True, True])
     """
 
     pairs: int
@@ -110,10 +149,15 @@ class KinPairs(Sampler):
 
 @dataclass(frozen=True)
 class PersonPairs(Sampler):
-    """Pairs of related people from distinct families, each shown by their least-seen face.
+    """Batches of pairs of relatives, in which each person is shown by their least-seen face.
 
-    With `non_kin`, as many pairs again join two people from different families. With
-    `same_group`, each batch is from one group.
+    A person with many photographs is drawn no more often than a person with few. No two kin pairs
+    of a batch share a family.
+
+    Args:
+        pairs: The number of kin pairs in a batch. A batch is smaller if there are fewer families.
+        non_kin: Whether to add as many non-kin pairs, which join the same people across families.
+        same_group: Whether each batch comes from one group.
     """
 
     pairs: int
