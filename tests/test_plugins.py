@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -9,6 +10,7 @@ import pytest
 import kinbench
 from helpers import DISTINCT_METHODS, cli, plugin
 from kinbench import KinbenchError
+from kinbench_baselines.fine_tuning import RANGES
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +46,16 @@ def test_a_new_plugin_is_listed_and_passes_its_own_test(tmp_path, kind):
         text=True,
     )
     assert "1 passed" in done.stdout, done.stdout
+
+
+def test_a_new_method_starts_from_settings_that_suit_a_pretrained_backbone(tmp_path):
+    file = kinbench.new("my-idea", out=tmp_path) / "src/kinbench_my_idea/__init__.py"
+    method = runpy.run_path(str(file))["MyIdea"]
+    config, rates = method.Config(), method.ranges["lr"]
+    assert rates.low <= RANGES["lr"].low < config.lr <= 1e-5
+    assert rates.high >= method.quick_from_scratch["lr"]
+    [stage] = method(kinbench.load_backbone("random:tiny"), config, None).stages()
+    assert stage.sampler.same_group
 
 
 @pytest.mark.parametrize("name", ["../up", "My Method", "teamcnu", "taken"])
