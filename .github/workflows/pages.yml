@@ -1,4 +1,4 @@
-name: Leaderboard
+name: Site
 
 on:
   push:
@@ -23,8 +23,10 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version-file: .python-version
-      - run: pip install . --extra-index-url https://download.pytorch.org/whl/cpu
+      - run: pip install '.[docs]' --extra-index-url https://download.pytorch.org/whl/cpu
       - run: kinbench verify leaderboard
+      # The leaderboard links to the manual if it finds one, so the manual comes first.
+      - run: sphinx-build --fail-on-warning --doctree-dir "$RUNNER_TEMP/doctrees" docs site/manual
       - run: kinbench leaderboard leaderboard --format html --out site
       - uses: actions/upload-pages-artifact@v5
         with:
