@@ -48,6 +48,14 @@ def skip_plots(patch):
     patch.setattr("kinbench.runs.folds.project", lambda *_: None)
 
 
+def install(site, package, group, entries):
+    """What pip leaves behind, without a build or a network."""
+    (info := site / f"{package.replace('-', '_')}-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+
+
 def write_image(path, seed, size=(16, 16)):
     path.parent.mkdir(parents=True, exist_ok=True)
     pixels = np.random.RandomState(seed).randint(0, 256, (4, 4, 3), dtype=np.uint8)

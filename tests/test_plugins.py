@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 import kinbench
-from helpers import DISTINCT_METHODS, cli, plugin
+from helpers import DISTINCT_METHODS, cli, install, plugin
 from kinbench import KinbenchError
 from kinbench_baselines.fine_tuning import RANGES
 
@@ -17,14 +17,6 @@ from kinbench_baselines.fine_tuning import RANGES
 def _shorter_checks(monkeypatch):
     monkeypatch.setattr("kinbench.api.check.TRAINING_FACES", 400)
     monkeypatch.setattr("kinbench.engine.trainer.QUICK_VALIDATIONS", 1)
-
-
-def install(site, package, group, entries):
-    """What pip leaves behind, without a build or a network."""
-    (info := site / f"{package.replace('-', '_')}-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
-    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
-    (info / "entry_points.txt").write_text("\n".join(lines))
 
 
 @pytest.mark.parametrize("kind", ["method", "protocol"])

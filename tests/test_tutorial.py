@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 import kinbench
+from helpers import install
 from kinbench.cli.main import app
-from test_plugins import install
 
 DOCS = Path(__file__).parents[1] / "docs"
 PUBLIC = {name: getattr(kinbench, name) for name in dir(kinbench) if name != "data"} | {
@@ -21,8 +21,13 @@ PUBLIC = {name: getattr(kinbench, name) for name in dir(kinbench) if name != "da
 
 
 @pytest.fixture(autouse=True)
-def _short_training_in_an_empty_folder(tmp_path, monkeypatch):
+def _a_smaller_demo_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # The other tests' cache holds the demo at its full size.
+    monkeypatch.setenv("KINBENCH_CACHE", str(tmp_path.parent / "small-demo"))
+    monkeypatch.setattr(
+        "kinbench_protocols.demo.FAMILIES", {"train": 40, "validation": 20, "test": 44}
+    )
     monkeypatch.setattr("kinbench_protocols.demo.Demo.quick_faces", 400)
     monkeypatch.setattr("kinbench.api.check.TRAINING_FACES", 200)
     monkeypatch.setattr("kinbench.engine.trainer.QUICK_VALIDATIONS", 1)

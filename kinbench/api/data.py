@@ -134,8 +134,8 @@ def prepare(
         How many faces were aligned, how many were passed through, and how many were not detected.
 
     Example:
-        >>> sum(kinbench.data.prepare("demo").values())
-        4320
+        >>> kinbench.data.prepare("demo")["not_detected"]
+        0
     """
     options = RunOptions.checked({"protocol": protocol, "align": align})
     dataset = Dataset.open(options.protocol, data, drop_missing, columns)

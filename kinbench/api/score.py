@@ -73,8 +73,8 @@ def score(
         >>> listed = pd.read_csv(kinbench.pairs("demo", "work"))
         >>> listed["score"] = np.random.default_rng(0).random(len(listed))  # Your model goes here.
         >>> result = kinbench.score(protocol="demo", scores=listed, name="guess")
-        >>> round(result.views.controlled.accuracy.value, 1)
-        0.5
+        >>> 0.4 < result.views.controlled.accuracy.value < 0.6
+        True
     """
     made = [each is not None for each in (scores, embeddings)]
     if protocol and validation is None and test is None and sum(made) == 1:
