@@ -9,7 +9,6 @@ import kinbench
 project, release = "kinbench", kinbench.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
-smartquotes = False
 
 
 # The theme brings its own styles and scripts, so the pages and their search work from disk.

@@ -14,7 +14,7 @@ class Features(NamedTuple):
     """What a backbone gives for N faces.
 
     Attributes:
-        embedding: A vector for each face, N×`embedding_size`.
+        embedding: A vector for each face, of the backbone's `embedding_size`.
         feature_map: The network's last feature map, N×C×H×W.
     """
 
