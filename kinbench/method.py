@@ -79,7 +79,7 @@ class Stage:
     share: float = 1.0
     # Multiplies the learning rates. It is given the fraction of the stage that is done.
     schedule: Callable[[float], float] | None = None
-    # (validations without a gain, factor): lowers the learning rates on a plateau.
+    # After so many validations without a gain, the learning rates are multiplied by this factor.
     plateau: tuple[int, float] | None = None
     clip_value: float | None = None
     fixed_batch_norm: bool = False
@@ -121,7 +121,12 @@ class Fit:
 
 
 class Method(nn.Module):
-    """Encodes one face, scores two encodings and declares how it trains."""
+    """Encodes one face, scores two encodings and declares how it trains.
+
+    A subclass sets `about`, and overrides any of `encode`, `score` and `stages`. As it stands, a
+    method scores a pair by the cosine of the backbone's embeddings, and does not train. Its
+    settings are the fields of its inner class `Config`, and their values are in `self.config`.
+    """
 
     about: ClassVar[About]
     Config: ClassVar[type[BaseModel]] = Config
@@ -166,4 +171,5 @@ class Method(nn.Module):
         return encodings.flatten(1)
 
     def stages(self) -> Iterable[Stage | Fit]:
+        """The stages of training, in order. kinbench runs them, validates and keeps checkpoints."""
         return ()

@@ -40,6 +40,7 @@ def test_validation_only_needs_no_test_image_and_trains_the_same_model(run, root
     scores = kinbench.read_scores(blind)
     assert scores["first"].str.startswith("Validation").all()
     assert blind.views.controlled.threshold == pytest.approx(full.views.controlled.threshold)
+    assert list(full.folder.parent.glob("teamcnu-seed*")) == [full.folder]
     assert blind.standing == "custom lists, validation only"
     printed = in_process(*shlex.split(blind.provenance.command)[1:], "--out", tmp_path / "runs")
     assert "VALIDATION ONLY" in printed and "arXiv" not in printed
@@ -172,3 +173,21 @@ def test_quick_selects_in_the_controlled_view_and_the_untrained_model_may_win(
     assert "UNTRAINED model was selected" in (quick.folder / "report.html").read_text()
     kinbench.submit(quick, tmp_path / "board")
     assert "‡ Training did not improve" in kinbench.leaderboard(tmp_path / "board")
+
+
+def test_of_trials_that_the_untrained_model_won_the_best_came_closest():
+    trials = [
+        Trial(number=number, settings={}, validation=0.7, curve=curve)
+        for number, curve in enumerate([[0.5, 0.6], [0.69, 0.6], [0.65]])
+    ]
+    assert Study.model_construct(trials=trials).best.number == 1
+
+
+def test_a_result_records_the_summary_and_the_trials_behind_unchanged_defaults(run, tmp_path):
+    mine = plugin(tmp_path, '"""Does nothing.\n\nAt all."""\nquick_trials = 5', base="Cosine")
+    # A network with no random weights counts as pretrained.
+    pixels = plugin(tmp_path, "input_size = 8", name="Pixels", base="torch.nn.Flatten")
+    [shipped] = run(mine, "kinrace", backbone=pixels)
+    assert (shipped.trials, shipped.about.summary) == (5, "Does nothing.")
+    for changed in ({"settings": SHORT}, {"budget": "paper"}, TINY):
+        assert run(mine, "kinrace", **{"backbone": pixels} | changed)[0].trials is None

@@ -172,6 +172,8 @@ class RunSpec(RunOptions):
     @property
     def folder(self) -> Path:
         run = f"{slug(self.method_name)}-seed{self.seed}-{self.key[:10]}"
+        # So that a pattern such as `teamcnu-seed*` finds only the runs that were tested.
+        run = f"validation-{run}" if self.validation_only else run
         return Path(self.out).expanduser() / slug(self.protocol_name) / run / self._subfolder
 
     @property
