@@ -39,7 +39,7 @@ class KFC(Method):
     """Cross-attention, a race head and a debias term shape training; scoring is by cosine alone."""
 
     about = About(**papers.KFC, licence="MIT", extra_data="none", cost=2.5)
-    quick = QUICK | {"lr": 1e-4, "neutral_gates": True}
+    quick = QUICK | {"lr": 1e-5, "neutral_gates": True}
     quick_from_scratch = FROM_SCRATCH | {"head_lr": 1e-3, "hidden_size": 128, "output_size": 64}
     ranges = {**RANGES, "temperature": TEMPERATURES}
     selections = ("auc", "std")

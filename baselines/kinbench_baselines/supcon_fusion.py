@@ -33,7 +33,7 @@ class SupConFusion(Method):
         # The paper does not say. At equal lengths, (a − b)² sums to a function of the cosine.
         normalise: bool = False
 
-    quick = QUICK | {"lr": 1e-4, "fusion_lr": 1e-3, "normalise": True}
+    quick = QUICK | {"lr": 1e-5, "fusion_lr": 1e-3, "normalise": True}
     quick_from_scratch = FROM_SCRATCH | {"fusion_lr": 3e-3}
     ranges = {"lr": RANGES["lr"], "temperature": TEMPERATURES, "fusion_lr": FUSION_RATES}
 

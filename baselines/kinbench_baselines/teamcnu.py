@@ -23,7 +23,7 @@ class TeamCNU(Method):
         pairs: PositiveInt = 25
         temperature: PositiveFloat = 0.08
 
-    quick = QUICK | {"lr": 1e-4}
+    quick = QUICK | {"lr": 1e-5}
     quick_from_scratch = FROM_SCRATCH
     ranges = {**RANGES, "temperature": TEMPERATURES}
 

@@ -23,7 +23,7 @@ class UstcNelslip(Method):
         # The paper averages five models, each of which holds out other families.
         ensemble: PositiveInt = 1
 
-    quick = QUICK | {"lr": 1e-4, "head_lr": 1e-3}
+    quick = QUICK | {"lr": 1e-5, "head_lr": 1e-3}
     quick_from_scratch = FROM_SCRATCH
     ranges = {**RANGES, "loss": ["bce", "focal"]}
     selections, quick_selections = ("accuracy",), ("auc",)

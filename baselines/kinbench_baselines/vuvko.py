@@ -24,7 +24,7 @@ class Vuvko(Method):
         normalise: bool = True
         weight_decay: float = 1e-4
 
-    quick = QUICK | {"lr": 1e-4, "head_lr": 1e-3}
+    quick = QUICK | {"lr": 1e-5, "head_lr": 1e-3}
     quick_from_scratch = FROM_SCRATCH
     ranges = {**RANGES, "normalise": [True, False]}
     selections, quick_selections = ("last",), ("auc",)
