@@ -8,6 +8,7 @@ from .api.listing import list as list
 from .api.load import TrainedModel as TrainedModel, load as load
 from .api.new import new as new
 from .api.pairs import pairs as pairs
+from .api.plot import plot as plot
 from .api.predict import predict as predict
 from .api.run import RunsFailed as RunsFailed, run as run
 from .api.score import score as score

@@ -1,5 +1,7 @@
 """The protocol contract: which pairs train, select, calibrate and test."""
 
+import inspect
+import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +76,24 @@ class Protocol:
     def notes(self, data: DataRoot) -> list[str]:
         """Sentences that go wherever the figures from these lists appear."""
         return self.spec.notes
+
+    def bibtex(self, name: str) -> list[str]:
+        """What to cite for the protocol that is installed under this name.
+
+        The entries come from `references.toml` beside the protocol's module, if there is one. Each
+        of its `[[references]]` has the `protocols` that need it and its `bibtex`.
+        """
+        file = Path(inspect.getfile(type(self))).with_name("references.toml")
+        if not file.is_file():
+            return []
+        try:
+            references = tomllib.loads(file.read_text(encoding="utf-8"))["references"]
+            return [str(each["bibtex"]) for each in references if name in each["protocols"]]
+        except (ValueError, KeyError, TypeError) as error:
+            raise KinbenchError(
+                f"{file} cannot be read ({error}). Give each of its [[references]] `protocols` "
+                "and `bibtex`."
+            ) from error
 
     def missing(self, data: DataRoot) -> list[str]:
         """The absent lists that `splits` needs and, if there are any, the absent folders too."""

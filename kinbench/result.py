@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,13 @@ VIEWS: tuple[ViewName, ...] = ("published", "controlled")
 
 class Record(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    # Jupyter calls these two. Tables are a layer above results, so they are found by name.
+    def _repr_html_(self) -> str | None:
+        return import_module("kinbench.report.notebook").html_of(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(import_module("kinbench.report.notebook").text_of(self))
 
 
 class About(Record):
@@ -158,6 +166,11 @@ class Views(Record):
 
     def __getitem__(self, name: str) -> View:
         return getattr(self, name)
+
+    @property
+    def main(self) -> ViewName:
+        """The view to judge by: the controlled one, unless the lists leave it no pairs."""
+        return "controlled" if self.controlled.pairs else "published"
 
 
 class Angles(Record):

@@ -9,7 +9,7 @@ import pandas as pd
 from kinbench.data.pairs import COMPANIONS
 from kinbench.errors import KinbenchError
 from kinbench.report.summary import floor_note, seeds_note
-from kinbench.result import VIEWS, Result
+from kinbench.result import VIEWS, Result, View
 from kinbench.runs.command import setting_words
 from kinbench.runs.folder import UNNAMED, read_result, read_scores
 from kinbench.runs.provenance import spec_of
@@ -49,20 +49,19 @@ def compare(
         >>> difference.low < difference.value < difference.high
         True
     """
-    given = [first] if isinstance(first, Result | str | Path) else list(first)
-    results = [read_result(run) for run in (*given, *filter(None, [second]), *more)]
+    results = read_runs(first, *filter(None, [second]), *more)
     if len(results) < 2:
         raise KinbenchError("Name two runs or more.")
-    methods, by = _named(_as_methods(results)), names_in(by) or results[0].grouped_by
+    seeds = seeds_by_method(results)
+    # Runs that are all of one method are compared with one another.
+    methods = named_methods(seeds if len(seeds) > 1 else [[result] for result in results])
+    by = names_in(by) or results[0].grouped_by
     summaries = [Compared(name=name, seeds=len(runs), views={}) for name, runs in methods.items()]
     pairs: dict[tuple[str, str], TwoMethods] = {}
     notes = [note for result in results for note in result.notes]
-    for view, decided in _decided(methods, by, notes).items():
+    for view, decided in decisions_of(methods, by, notes).items():
         for summary, runs in zip(summaries, methods.values(), strict=True):
-            seeds = zip(runs, decided[summary.name], strict=True)
-            pooled = pooled_view(
-                [run.views[view].model_copy(update=describe(each)) for run, each in seeds]
-            )
+            pooled = pooled_from(runs, decided[summary.name], view)
             summary.views[view] = Figures(
                 accuracy=pooled.accuracy,
                 fairness_gap=pooled.fairness.gap,
@@ -82,8 +81,17 @@ def compare(
     )
 
 
-def _as_methods(results: list[Result]) -> list[list[Result]]:
-    """Each method's runs. If all are of one method, they are compared with one another."""
+def read_runs(first: Run | Sequence[Run], *more: Run) -> list[Result]:
+    given = [first] if isinstance(first, Result | str | Path) else list(first)
+    return [read_result(run) for run in (*given, *more)]
+
+
+def pooled_from(runs: list[Result], decided: list[pd.DataFrame], view: str) -> View:
+    seeds = zip(runs, decided, strict=True)
+    return pooled_view([run.views[view].model_copy(update=describe(each)) for run, each in seeds])
+
+
+def seeds_by_method(results: list[Result]) -> list[list[Result]]:
     methods: dict[object, dict[object, Result]] = {}
     for result in results:
         key = result.provenance.key
@@ -95,12 +103,10 @@ def _as_methods(results: list[Result]) -> list[list[Result]]:
             method, seed = f"{spec.name} {spec.conditions} {spec.variant}", str(spec.seed)
         if methods.setdefault(method, {}).setdefault(seed, result).provenance.key != key:
             methods[key, result.method] = {seed: result}
-    if len(methods) == 1:
-        return [[result] for result in results]
     return [list(seeds.values()) for seeds in methods.values()]
 
 
-def _named(methods: list[list[Result]]) -> dict[str, list[Result]]:
+def named_methods(methods: list[list[Result]]) -> dict[str, list[Result]]:
     """Methods of one name are told apart by the first of these that differs for all of them."""
     counts, named = Counter(runs[0].method for runs in methods), {}
     for name, count in counts.items():
@@ -118,7 +124,7 @@ def _distinctions(run: Result, place: int) -> list[str | None]:
     return [settings, run.backbone, run.budget, f"seed {run.seed}", folder, f"run {place}"]
 
 
-def _decided(
+def decisions_of(
     methods: dict[str, list[Result]], by: By, notes: list[str]
 ) -> dict[str, dict[str, list[pd.DataFrame]]]:
     """By view and method, each seed's decisions. The first run's pairs give the groups."""

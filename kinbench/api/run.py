@@ -12,6 +12,7 @@ from kinbench.engine.device import Device
 from kinbench.engine.methods import load_method
 from kinbench.errors import BrokenPlugin, KinbenchError, NotApplicable, unknown_name
 from kinbench.progress import say
+from kinbench.report.notebook import ShownResults
 from kinbench.result import Result
 from kinbench.runs.execute import Failure
 from kinbench.runs.executors import run_jobs
@@ -123,7 +124,7 @@ def run(
         if isinstance(outcome, list)
         for result in outcome
     }
-    results = [_analysed(result, by, equalized_odds) for result in by_folder.values()]
+    results = ShownResults(_analysed(each, by, equalized_odds) for each in by_folder.values())
     if len(failures) == 1 and failures[0].mistake and not results:
         raise KinbenchError(failures[0].message)
     if failures:

@@ -5,7 +5,7 @@ from typer import Argument, Context, Option
 
 import kinbench
 from kinbench.cli import options
-from kinbench.cli.output import print_json
+from kinbench.cli.output import print_json, print_line
 from kinbench.report.table import print_tables
 
 
@@ -112,3 +112,18 @@ def compare(
         print_json(comparison)
     else:
         print_tables(comparison_tables(comparison))
+
+
+def plot(
+    runs: Annotated[
+        list[Path],
+        Argument(metavar="RUN...", help="Run folders. Seeds of one method are pooled."),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the figures.")] = Path(
+        "figures"
+    ),
+    by: options.By = None,
+) -> None:
+    """Draw figures that compare methods, as PDF and SVG."""
+    for file in kinbench.plot(runs, out=out, by=by or ()):
+        print_line(file)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -35,19 +35,34 @@ def verify(folder: Folder = DEFAULT_FOLDER, data: options.Data = None) -> None:
 
 def leaderboard(
     folder: Folder = DEFAULT_FOLDER,
+    protocol: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this protocol. It may be repeated.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this method. It may be repeated.")
+    ] = None,
+    table: Annotated[
+        str | None,
+        Option(metavar="accuracy|relations|fairness|angles", help="Only this table, for a paper."),
+    ] = None,
     format: Annotated[
-        str, Option(metavar="table|markdown|latex|csv|html", help="html writes a static site.")
+        str,
+        Option(
+            metavar="table|markdown|latex|csv|html|bibtex",
+            help="html writes a static site. bibtex cites the datasets and methods.",
+        ),
     ] = "table",
     out: Annotated[
-        Path | None, Option(metavar="PATH", help="A file, or for html a folder (default: site).")
+        Path | None, Option(metavar="PATH", help="A file, or for a site a folder (default: site).")
     ] = None,
 ) -> None:
-    """Build the leaderboard from its entries."""
+    """Build the leaderboard, or one of its tables, from its entries."""
+    chosen: dict[str, Any] = {"protocol": protocol or (), "method": method or (), "table": table}
     if format == "table" and out is None:
         from kinbench.api.leaderboard import tables_in
         from kinbench.report.table import print_tables
 
-        print_tables(tables_in(folder))
+        print_tables(tables_in(folder, **chosen))
     else:
-        made = kinbench.leaderboard(folder, format=format, out=out)
+        made = kinbench.leaderboard(folder, **chosen, format=format, out=out)
         print(made, end="\n" if isinstance(made, Path) else "")

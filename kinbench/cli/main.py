@@ -26,7 +26,8 @@ app.command("list", cls=Command)(plugins.list_installed)
 app.add_typer(data.app, name="data")
 for command in (
     *(models.pairs, models.predict),
-    *(analysis.score, analysis.audit, analysis.compare, plugins.new, plugins.check),
+    *(analysis.score, analysis.audit, analysis.compare, analysis.plot),
+    *(plugins.new, plugins.check),
     *(leaderboard.submit, leaderboard.verify, leaderboard.leaderboard),
 ):
     app.command(cls=Command)(command)

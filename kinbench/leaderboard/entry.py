@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,12 +61,18 @@ class Entry:
     def scores(self) -> pd.DataFrame:
         return read_table(self.folder / SCORES, SCORE_COLUMNS)
 
-    def counts(self) -> pd.DataFrame:
-        counts = read_table(self.folder / COUNTS, [*CELL_COLUMNS, "pairs", "errors"])
-        possible = (counts["pairs"] > 0) & counts["errors"].between(0, counts["pairs"])
-        if not possible.all() or counts["pairs"].astype(float).sum() > MAX_TABLE_ROWS:
+    def counts(self, columns: Sequence[str] = CELL_COLUMNS) -> pd.DataFrame:
+        counts = read_table(self.folder / COUNTS, [*columns, "pairs", "errors"])
+        pairs, errors = counts["pairs"].to_numpy(), counts["errors"].to_numpy()
+        possible = (pairs > 0) & (errors >= 0) & (errors <= pairs)
+        if not possible.all() or pairs.astype(float).sum() > MAX_TABLE_ROWS:
             raise KinbenchError(f"{self.folder / COUNTS} holds impossible counts.")
         return counts
+
+    def cells_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's two families and size, and its errors. Text takes far longer to read."""
+        numbers = self.counts(FAMILIES).to_numpy()
+        return numbers[:, :-1], numbers[:, -1]
 
 
 def entry_folders(leaderboard: Path) -> list[Path]:
@@ -87,11 +94,18 @@ def counts_of(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def pairs_from(counts: pd.DataFrame, view: str) -> pd.DataFrame:
-    """A row for each counted pair. `wrong` is a fraction where errors are a mean over seeds."""
+    """A row for each counted pair."""
     counts = counts[counts["view"].eq(view)].reset_index(drop=True)
-    pairs = counts.loc[counts.index.repeat(counts["pairs"])]
-    wrong = (pairs["errors"] - pairs.groupby(level=0).cumcount()).clip(0, 1)
-    return pairs.assign(wrong=wrong.astype(float)).reset_index(drop=True)
+    pairs = counts.loc[counts.index.repeat(counts["pairs"])].reset_index(drop=True)
+    return pairs.assign(
+        wrong=errors_by_pair(counts["pairs"].to_numpy(), counts["errors"].to_numpy())
+    )
+
+
+def errors_by_pair(pairs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Each cell's errors, given to its first pairs. A mean over seeds leaves a fraction."""
+    place_in_cell = np.arange(pairs.sum()) - np.repeat(pairs.cumsum() - pairs, pairs)
+    return (np.repeat(errors, pairs) - place_in_cell).clip(0, 1).astype(float)
 
 
 def same_scores(one: pd.DataFrame, other: pd.DataFrame) -> bool:

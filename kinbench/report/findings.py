@@ -1,8 +1,9 @@
 """Tables for `audit` and `compare`."""
 
 from kinbench.errors import examples
-from kinbench.report.summary import NONE, THIN, UNITS, interval, percent
-from kinbench.report.table import Table
+from kinbench.report.summary import THIN, UNITS, interval, percent
+from kinbench.report.table import NONE, Table
+from kinbench.report.terms import VIEW_LABELS
 from kinbench.stats.audit import Audit
 from kinbench.stats.comparison import Compared, Comparison, TwoMethods
 from kinbench.stats.controls import TITLES
@@ -25,7 +26,7 @@ def audit_tables(audit: Audit) -> list[Table]:
     subject = audit.subject + (f" · {audit.standing.upper()}" if audit.standing else "")
     controls = Table(
         f"Controls on {subject}",
-        ["Kin if judged by", "As listed", "Controlled view"],
+        ["Kin if judged by", "As listed", "Controlled"],
         notes=[f"{UNITS} A sound list gives 50.", *audit.notes],
     )
     for name, control in audit.controls.items():
@@ -74,7 +75,7 @@ def audit_tables(audit: Audit) -> list[Table]:
 def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = []
     for view in comparison.views:
-        mark = f"{view} view · {comparison.standing.upper()}"
+        mark = f"{VIEW_LABELS[view].lower()} · {comparison.standing.upper()}"
         tables.append(_methods_table(comparison.methods, view, mark))
         if len(comparison.pairs) == 1:
             tables.append(_breakdown(comparison, view, mark))

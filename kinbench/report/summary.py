@@ -6,14 +6,14 @@ from statistics import fmean, stdev
 from kinbench.data.controlled import FAMILY_CAP
 from kinbench.data.protocol_file import PublishedTable
 from kinbench.errors import examples
-from kinbench.report.table import Table
-from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View
+from kinbench.report.table import NONE, Table
+from kinbench.report.terms import VIEW_LABELS, terms
+from kinbench.report.verdicts import verdict_of
+from kinbench.result import VIEWS, Cell, Estimate, Result, Retrieval, Search, View, Views
 from kinbench.stats.clusters import ENOUGH_FAMILIES
 from kinbench.stats.controls import TITLES
-from kinbench.stats.fairness import with_current_verdict
 from kinbench.stats.retrieval import RANKS
 
-NONE = "–"
 UNITS = "Percentages, with 95% intervals over families."
 THIN = f"† Fewer than {ENOUGH_FAMILIES} effective families: descriptive only."
 UNTRAINED = "‡ Training did not improve on the untrained model, which was selected."
@@ -21,7 +21,7 @@ VALIDATION_ONLY = (
     "These are the validation pairs, which also fix the threshold, so the figures are optimistic."
 )
 SEARCH = (
-    "A controlled search keeps to the probe's own group. As published nearly every pair is "
+    "A controlled search keeps to the probe's own group. As listed, nearly every pair is "
     "non-kin, so accuracy says little there."
 )
 
@@ -44,16 +44,21 @@ def untrained_mark(results: Sequence[Result]) -> str:
     return "‡" * any(each.training and each.training.untrained_models for each in results)
 
 
-def heading(result: Result) -> str:
-    parts = [f"{result.method} on {result.protocol}", result.standing.upper(), result.backbone]
-    parts += [
+def conditions_of(result: Result) -> list[str]:
+    parts = [
+        result.standing.upper(),
+        result.backbone,
         result.budget and f"{result.budget} budget",
-        None if result.seed is None else f"seed {result.seed}",
-        " × ".join(result.grouped_by) and f"by {' × '.join(result.grouped_by)}",
+        result.trained_on and f"trained on {result.trained_on}",
     ]
-    return " · ".join(
-        filter(None, [*parts, result.trained_on and f"trained on {result.trained_on}"])
-    )
+    return [part for part in parts if part]
+
+
+def heading(result: Result) -> str:
+    parts = [f"{result.method} on {result.protocol}", *conditions_of(result)]
+    parts += [] if result.seed is None else [f"seed {result.seed}"]
+    parts += [f"by {' × '.join(result.grouped_by)}"] * bool(result.grouped_by)
+    return " · ".join(parts)
 
 
 def strongest_control(view: View) -> str:
@@ -86,8 +91,14 @@ def search_figures(found: Retrieval) -> dict[str, str]:
 
 
 def result_table(result: Result) -> Table:
-    views = [with_current_verdict(result.views[name]) for name in VIEWS]
-    table = Table(heading(result), ["", "Published view", "Controlled view"], notes=[UNITS])
+    table = views_table(heading(result), result.views)
+    table.notes += caveats(result)
+    return table
+
+
+def views_table(title: str, both: Views, units: str = UNITS) -> Table:
+    views = [both[name] for name in VIEWS]
+    table = Table(title, ["", *VIEW_LABELS.values()], notes=[units])
 
     def add(label: str, figure: Callable[[View], str]) -> None:
         table.rows.append([label, *map(figure, views)])
@@ -113,11 +124,10 @@ def result_table(result: Result) -> Table:
     if len(views[0].by_group) > 1:
         add("Std across groups", lambda view: percent(view.group_std.value))
         add("  noise floor (95% limit)", _floor)
-        add("Fairness gap (FMR or FNMR)", lambda view: interval(view.fairness.gap))
-        add("Fairness verdict", lambda view: view.fairness.verdict or "too few families")
-        name, shown = ("Controlled", views[1]) if views[1].pairs else ("Published", views[0])
-        if shown.fairness.explanation:
-            table.notes.append(f"{name} view. {shown.fairness.explanation}")
+        add("Fairness gap (FMR or FNMR)", lambda view: interval(verdict_of(view).gap))
+        add("Fairness verdict", lambda view: verdict_of(view).word)
+        if sentence := verdict_of(both[both.main]).sentence:
+            table.notes.append(f"{VIEW_LABELS[both.main]}. {sentence}")
     if any(view.equalized_odds for view in views):
         before = (view.fairness.equalized_odds_difference.value for view in views)
         fitted = [view.equalized_odds for view in views]
@@ -130,7 +140,7 @@ def result_table(result: Result) -> Table:
     add_cells("by_relation")
     add("Pairs", lambda view: f"{view.pairs:,}")
     table.notes += [THIN] * any("†" in cell for row in table.rows for cell in row)
-    table.notes += _caveats(result)
+    table.terms = terms("Controlled", "As listed")
     return table
 
 
@@ -141,7 +151,7 @@ def _floor(view: View) -> str:
     return f"{percent(floor.expected)} ({percent(floor.limit)})"
 
 
-def _caveats(result: Result) -> list[str]:
+def caveats(result: Result) -> list[str]:
     notes = list(result.notes)
     if result.validation_only:
         notes.append(VALIDATION_ONLY)
@@ -182,11 +192,12 @@ def overview_table(results: Sequence[Result]) -> Table:
     title = " · ".join([first.protocol, first.standing.upper(), *backbones])
     table = Table(
         title,
-        ["Method", "Seed", "Published", "Controlled", "AUC", "Std", "Gap", "Fairness"],
+        ["Method", "Seed", "As listed", "Controlled", "AUC", "Std", "Gap", "Fairness"],
         notes=[
             f"{UNITS} The last four columns are the controlled view's. Std is of the groups' "
             "accuracies, and Gap is the larger of their gaps in FMR and in FNMR."
         ],
+        terms=terms("Controlled", "As listed"),
     )
     by_method: dict[str, list[float]] = {}
     for result in results:
@@ -196,8 +207,8 @@ def overview_table(results: Sequence[Result]) -> Table:
             interval(controlled.accuracy),
             percent(controlled.auc.value),
             percent(controlled.group_std.value),
-            percent(gap.value if (gap := controlled.fairness.gap) else None),
-            controlled.fairness.verdict or NONE,
+            percent(verdict_of(controlled).gap.value),
+            verdict_of(controlled).word,
         )
         table.rows.append([result.method, f"{result.seed}{untrained_mark([result])}", *figures])
         if controlled.accuracy.value is not None:
@@ -213,7 +224,7 @@ def overview_table(results: Sequence[Result]) -> Table:
     table.notes += [UNTRAINED] * bool(untrained_mark(results))
     table.notes += [VALIDATION_ONLY] * first.validation_only
     if first.views.published.retrieval:
-        table.columns += ["Published mAP", "Controlled mAP"]
+        table.columns += ["As listed mAP", "Controlled mAP"]
         for row, run in zip(table.rows, [*results, None], strict=True):
             found = [(run or first).views[view].retrieval for view in VIEWS]
             row += [
@@ -226,7 +237,7 @@ def overview_table(results: Sequence[Result]) -> Table:
         for method, values in by_method.items()
         if len(values) > 1
     ]
-    table.notes += _caveats(first)
+    table.notes += caveats(first)
     return table
 
 

@@ -3,18 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
 
 from kinbench.progress import printable
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
-    **{"*": "{*}", "±": r"$\pm$", "–": "--", "−": "$-$", "†": r"\dag{}", "·": r"$\cdot$"},
-    **{"×": r"$\times$", '"': "''", "`": r"\textasciigrave{}"},
-}
+NONE = "–"
+_FIGURE = re.compile(r"(-?[\d.]+)(?: \((-?[\d.]+) to (-?[\d.]+)\))?([†‡]*)")
 
 
 @dataclass
@@ -25,10 +22,49 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # How many leading columns hold names and not figures.
     labels: int = 1
+    # By a column's place, a heading that it shares with its neighbours, such as "FMR".
+    spans: dict[int, str] = field(default_factory=dict)
+    # The terms that it uses, and what they mean.
+    terms: dict[str, str] = field(default_factory=dict)
+
+    def headings(self, separator: str = " ") -> list[str]:
+        """Each column's whole name, for forms that have one row of headings."""
+        return [
+            separator.join(map(one_line, filter(None, [self.spans.get(place), column])))
+            for place, column in enumerate(self.columns)
+        ]
+
+    def spanned(self, places: Iterable[int] | None = None) -> list[tuple[str, list[int]]]:
+        """Runs of neighbouring columns, each with the heading that they share or ''."""
+        runs = groupby(places or range(len(self.columns)), lambda place: self.spans.get(place, ""))
+        return [(heading, list(run)) for heading, run in runs]
 
 
-def _one_line(text: str) -> str:
+class Figure(NamedTuple):
+    """The parts of a cell such as '71.4 (70.0 to 72.7)†'."""
+
+    value: str
+    low: str | None
+    high: str | None
+    marks: str
+
+
+def figure_in(cell: str) -> Figure | None:
+    found = _FIGURE.fullmatch(cell)
+    return Figure(*found.groups()) if found else None
+
+
+def one_line(text: str) -> str:
     return printable(text).replace("\n", " ")
+
+
+def with_notes(tables: Iterable[Table]) -> Iterator[tuple[Table, list[str]]]:
+    """Each table with its notes, and with those of its terms that no table before it explains."""
+    explained: set[tuple[str, str]] = set()
+    for table in tables:
+        new = [each for each in table.terms.items() if each not in explained]
+        explained.update(new)
+        yield table, [*table.notes, *(f"{term}: {meaning}" for term, meaning in new)]
 
 
 def print_tables(tables: Iterable[Table], file: io.StringIO | None = None) -> None:
@@ -40,21 +76,21 @@ def print_tables(tables: Iterable[Table], file: io.StringIO | None = None) -> No
     console = Console(file=file, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    for table in tables:
-        console.print(Text(_one_line(table.title), style="bold"), soft_wrap=True)
+    for table, notes in with_notes(tables):
+        console.print(Text(one_line(table.title), style="bold"), soft_wrap=True)
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for place, column in enumerate(table.columns):
+        for place, column in enumerate(table.headings("\n")):
             grid.add_column(
-                Text(_one_line(column)),
+                Text(column),
                 justify="left" if place < table.labels else "right",
                 overflow="fold",
             )
         for row in table.rows:
-            grid.add_row(*(Text(_one_line(cell)) for cell in row))
+            grid.add_row(*(Text(one_line(cell)) for cell in row))
         if table.rows:
             console.print(grid)
-        for note in table.notes:
-            console.print(Text(_one_line(note)), soft_wrap=True)
+        for note in notes:
+            console.print(Text(one_line(note)), soft_wrap=True)
         console.print()
 
 
@@ -65,53 +101,35 @@ def as_text(tables: Iterable[Table]) -> str:
 
 def as_markdown(tables: Iterable[Table]) -> str:
     def escape(text: str) -> str:
-        text = re.sub(r"([\\`*_\[\]|#~$])", r"\\\1", _one_line(text))
+        text = re.sub(r"([\\`*_\[\]|#~$])", r"\\\1", one_line(text))
         return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
     def line(cells: list[str]) -> str:
         return "| " + " | ".join(map(escape, cells)) + " |"
 
     blocks = []
-    for table in tables:
+    for table, notes in with_notes(tables):
         rule = "|" + ":--|" * table.labels + "--:|" * (len(table.columns) - table.labels)
-        grid = "\n".join([line(table.columns), rule, *map(line, table.rows)])
-        blocks += [f"### {escape(table.title)}", grid, *map(escape, table.notes)]
+        grid = "\n".join([line(table.headings()), rule, *map(line, table.rows)])
+        blocks += [f"### {escape(table.title)}", grid, *map(escape, notes)]
     return "\n\n".join(blocks) + "\n"
 
 
-def as_latex(tables: Iterable[Table]) -> str:
-    """Tables for a document that loads booktabs and graphicx."""
-
-    def escape(text: str) -> str:
-        # pdflatex stops at any other character past Latin-1.
-        return "".join(
-            _LATEX.get(each, each if ord(each) < 256 else f"U+{ord(each):04X}")
-            for each in _one_line(text)
-        )
-
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
-    for table in tables:
-        alignment = "l" * table.labels + "r" * (len(table.columns) - table.labels)
-        lines += [
-            r"\begin{table}[htbp]\centering",
-            r"\caption{" + escape(" ".join([table.title + ".", *table.notes])) + "}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            r"\begin{tabular}{" + alignment + "}",
-            *(
-                r"\toprule",
-                line(table.columns),
-                r"\midrule",
-                *map(line, table.rows),
-                r"\bottomrule",
-            ),
-            r"\end{tabular}}",
-            r"\end{table}",
-            "",
-        ]
-    return "\n".join(lines)
+def records_of(table: Table) -> list[dict[str, object]]:
+    """Rows for a CSV file: each figure, each end of its interval and its marks have a column."""
+    records: list[dict[str, object]] = [{} for _ in table.rows]
+    for place, heading in enumerate(table.headings()):
+        cells = [row[place] for row in table.rows]
+        figures = [figure_in(cell) if place >= table.labels else None for cell in cells]
+        name = heading or "Name"
+        for record, cell, figure in zip(records, cells, figures, strict=True):
+            record[name] = figure.value if figure else "" if cell == NONE else cell
+        for part in ("low", "high", "marks"):
+            if any(values := [getattr(figure, part, None) for figure in figures]):
+                for record, value in zip(records, values, strict=True):
+                    record[f"{name} {part}"] = value
+    # What marks the figures, such as "synthetic", must survive any sorting or cutting of the rows.
+    return [each | {"Table": table.title, "Notes": " ".join(table.notes)} for each in records]
 
 
 def as_csv(rows: list[dict[str, object]]) -> str:
@@ -119,7 +137,8 @@ def as_csv(rows: list[dict[str, object]]) -> str:
         if not isinstance(value, str):
             return round(value, 6) if isinstance(value, float) else value
         # A spreadsheet would run text that starts like a formula.
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + _one_line(value)
+        formula = value.lstrip().startswith(("=", "+", "-", "@")) and not figure_in(value)
+        return "'" * formula + one_line(value)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

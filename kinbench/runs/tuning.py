@@ -90,9 +90,7 @@ def _record(trial: Trial, job: Job, outcome: list[Result] | Failure) -> None:
         log = map(json.loads, (job.spec.folder / LOG).read_text(encoding="utf-8").splitlines())
         trial.curve = [line["auc"] for line in log if line["step"] and not line["member"]]
         trial.state = "complete"
-        trial.validation = (
-            views.controlled if views.controlled.pairs else views.published
-        ).auc.value
+        trial.validation = views[views.main].auc.value
     elif outcome.pruned_curve:
         trial.state, trial.curve = "pruned", list(outcome.pruned_curve)
         shutil.rmtree(job.spec.folder)

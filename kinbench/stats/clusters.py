@@ -67,13 +67,29 @@ class Clusters:
         return values - means[self.label.astype(int)]
 
     def variance(self, influence: np.ndarray) -> float:
+        jackknife, counted_twice, independent = ((each**2).sum() for each in self._terms(influence))
+        return float(max(jackknife - counted_twice, independent))
+
+    def variances_of_differences(self, influences: Sequence[np.ndarray]) -> np.ndarray:
+        """`variance(a - b)` for every two influences, as a matrix, with one pass over each."""
+
+        def squared_distances(vectors: Sequence[np.ndarray]) -> np.ndarray:
+            stacked = np.array(vectors)
+            products = stacked @ stacked.T
+            return np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+
+        terms = zip(*map(self._terms, influences), strict=True)
+        jackknife, counted_twice, independent = map(squared_distances, terms)
+        return np.maximum(jackknife - counted_twice, independent).clip(0)
+
+    def _terms(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The vectors whose sums of squares make the variance. Each is linear in `influence`."""
         left_out = np.zeros(self.size)
         for side, remaining in self._remaining:
             left_out += self.by_family(influence * side) / remaining
-        jackknife = (left_out**2).sum() * (1 - 1 / max(self.effective_families, 2))
+        jackknife = left_out * math.sqrt(1 - 1 / max(self.effective_families, 2))
         # A pair across two families is in both their sums.
-        counted_twice = (np.bincount(self._family_pair, influence[self.across]) ** 2).sum()
-        return float(max(jackknife - counted_twice, (influence**2).sum()))
+        return jackknife, np.bincount(self._family_pair, influence[self.across]), influence
 
     def rate(self, value: float, influence: np.ndarray) -> Estimate:
         """A Wilson interval, for as many independent pairs as would give this variance."""
