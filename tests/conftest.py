@@ -6,6 +6,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 import kinbench
+from boards import AWKWARD, made_up_run
 from helpers import TINY, skip_plots, write_teamcnu
 from kinbench.report.plots import plots_of
 from kinbench.report.projection import project
@@ -95,3 +96,35 @@ def read(tmp_path_factory):
         return kinbench.read_pairs(file, **options)
 
     return write_and_read
+
+
+@pytest.fixture(scope="session")
+def made_up(demo_runs, tmp_path_factory):
+    """The seeds of three methods: the best, one that wrongs African pairs, and a weak one."""
+
+    def run(name, skill, **options):
+        return made_up_run(
+            demo_runs["cosine"], tmp_path_factory.mktemp(name), name, skill, **options
+        )
+
+    links = {
+        "paper": "A Paper",
+        "url": "https://example.org/paper",
+        "source": "javascript:alert(1)",
+    }
+    return {
+        "strong": [run("strong", 3, seed=n, summary="<b>Strong</b>.", **links) for n in (0, 1)],
+        "unfair": [run("unfair", 2.5, wronged="African")],
+        "weak": [run("weak", 0.5)],
+    }
+
+
+@pytest.fixture(scope="session")
+def made_up_board(made_up, tmp_path_factory):
+    """Those methods, and the weak one again under each awkward name."""
+    folder = tmp_path_factory.mktemp("board")
+    for run in (run for seeds in made_up.values() for run in seeds):
+        kinbench.submit(run, folder)
+    for name in AWKWARD:
+        kinbench.submit(made_up["weak"][0], folder, name=name)
+    return folder

@@ -12,16 +12,17 @@ import pytest
 from markdown_it import MarkdownIt
 
 import kinbench
+from boards import AWKWARD
 from helpers import TINY, cli, in_process, plugin, write_kinrace
 from kinbench import KinbenchError
 from kinbench.api.leaderboard import FORMATS, tables_in
 from kinbench.files import digest_of, file_digest
-from kinbench.leaderboard.entry import Entry
+from kinbench.leaderboard.entry import Entry, entry_folders
 from kinbench.runs.folder import write_table
 from kinbench.runs.provenance import provenance_fields, spec_of
 from kinbench.stats.uncertainty import holm
 
-AWKWARD = ["<script>alert(1)</script>", "=1+1", "a|b", "[red]", "50%_x", r"\input{x} $y$ *z* é"]
+STORED = Path(__file__).with_name("stored")
 COMMITTED = Path(__file__).parents[1] / "leaderboard"
 
 
@@ -167,7 +168,11 @@ def test_verify_catches_an_edited_claim(demo_runs, tmp_path, edit):
     [{"official_lists": True}, {"backbone": "buffalo_l"}, {"budget": "paper"}, {"seed": 7}],
 )
 def test_verify_catches_an_edited_claim_of_version_1(tmp_path, edit):
-    shutil.copytree(next(COMMITTED.glob("entries/kinrace/teamcnu-*-seed0")), tmp_path / "entry")
+    [entry] = entry_folders(STORED / "result1-tables1-checkpoint1-entry1/leaderboard")
+    shutil.copytree(entry, tmp_path / "entry")
+    # Only an installed protocol has released lists to check against.
+    resealed(tmp_path / "entry", everywhere(protocol="kinrace"))
+    assert kinbench.verify(tmp_path)[0].problem is None
     resealed(tmp_path / "entry", everywhere(**edit))
     assert "contradicts itself or its protocol" in kinbench.verify(tmp_path)[0].problem
 
@@ -209,17 +214,22 @@ def test_every_format_is_marked_and_gives_the_same_bytes_in_another_process(boar
     program = """
 import sys, kinbench
 for form in sys.argv[3:]:
-    kinbench.leaderboard(sys.argv[1], format=form, out=f"{sys.argv[2]}/{form}")
+    out = f"{sys.argv[2]}/{form}"
+    kinbench.leaderboard(sys.argv[1], method=["teamcnu", "cosine"], format=form, out=out)
 """
     subprocess.run([sys.executable, "-c", program, board, tmp_path / "a", *FORMATS], check=True)
     for form in FORMATS:
-        in_process("leaderboard", board, "--format", form, "--out", tmp_path / "b" / form)
-    built = [
-        [file.read_bytes() for file in sorted((tmp_path / name).rglob("*")) if file.is_file()]
-        for name in "ab"
-    ]
-    assert built[0] == built[1] and len(built[0]) > len(FORMATS)
-    assert all(b"synthetic" in content.lower() for content in built[0])
+        words = "--method=teamcnu", "--method=cosine", "--format", form
+        in_process("leaderboard", board, *words, "--out", tmp_path / "b" / form)
+    one, other = (
+        {file.relative_to(top): file.read_bytes() for file in top.rglob("*") if file.is_file()}
+        for top in (tmp_path / "a", tmp_path / "b")
+    )
+    assert one == other and any(file.suffix == ".pdf" for file in one)
+    # These hold no figure. A PDF's text is compressed, and the tests of `plot` read it.
+    exempt = r"bibtex|\.bib$|\.pdf$|\.json$|submit|sources"
+    for file, content in one.items():
+        assert re.search(exempt, file.as_posix()) or b"synthetic" in content.lower(), file
 
 
 def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_path):
@@ -239,60 +249,3 @@ def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_
         assert ("'=1+1" if name == "=1+1" else name) in spreadsheet
     kinbench.submit(demo_runs["cosine"], tmp_path, name="\x1b[2Jwipe")
     assert "\x1b" not in in_process("leaderboard", tmp_path)
-
-
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX"
-)
-def test_the_latex_compiles_and_names_stay_text(board, tmp_path):
-    tables = kinbench.leaderboard(board, format="latex")
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}")
-    subprocess.run(
-        ["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True
-    )
-    text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
-    for name in (*AWKWARD[:4], "50%", r"\input{x} $y$"):
-        assert name in text
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_site_works_on_a_phone_with_no_network(board, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    index = kinbench.leaderboard(board, format="html", out=tmp_path)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-quic"]
-        )
-        page, trouble = browser.new_page(viewport={"width": 375, "height": 700}), []
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith(("file:", "data:")) or trouble.append(request.url)
-            ),
-        )
-        page.on("dialog", trouble.append)
-        page.on("pageerror", trouble.append)
-        page.goto(index.as_uri())
-        table = page.locator("table").first
-
-        def column(number):
-            return table.locator(f"tbody tr:visible td:nth-child({number})").all_inner_texts()
-
-        assert set(AWKWARD) < set(column(2))
-        for descending in (True, False):
-            table.get_by_role("button", name="Published").click()
-            figures = [float(cell.split()[0]) for cell in column(4)]
-            assert figures == sorted(figures, reverse=descending)
-        page.fill("#filter", "<SCR")
-        assert column(2) == AWKWARD[:1]
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-        table.get_by_role("link").first.click()
-        assert (
-            page.locator("pre")
-            .first.inner_text()
-            .startswith("kinbench run --protocol demo --method cosine")
-        )
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-        assert trouble == []

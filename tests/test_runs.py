@@ -247,6 +247,7 @@ scores = kinbench.read_scores(run)
 testing = scores["role"] == "test"
 kinbench.score(scores[~testing], scores[testing], out=board + "/scored")
 kinbench.audit(protocol="demo"), kinbench.compare(run, run)
+kinbench.Result.read(run)._repr_html_(), kinbench.plot
 kinbench.submit(run, board), kinbench.verify(board)
 kinbench.leaderboard(board, format="html", out=board + "/site")
 print("torch" in sys.modules)

@@ -310,7 +310,7 @@ def test_the_report_shows_when_one_family_is_a_groups_whole_gap(lists, tmp_path)
     validation, test = (table.assign(score=1.0 * table["label"]) for table in lists)
     wronged = test["first_family"].eq("t5") & test["label"]
     kinbench.score(validation, test.assign(score=test["score"].mask(wronged, 0)), out=tmp_path)
-    page = (tmp_path / "report.html").read_text().partition("most errors, published")[2]
+    page = (tmp_path / "report.html").read_text().partition("most errors, as listed")[2]
     cells = re.findall(r"<td[^>]*>([^<]*)</td>", page.partition("</table>")[0])
     fnmr = wronged.sum() / (test["group"].eq("Asian") & test["label"]).sum()
     assert cells == [

@@ -159,7 +159,7 @@ def test_retrieval_runs_from_validation_families_to_the_leaderboard(root, tmp_pa
     assert result.views.published.pairs == 4 * 8 and result.standing == "custom lists"
     kinbench.submit(result, tmp_path / "board")
     assert kinbench.verify(tmp_path / "board", data=root)[0][1:] == (None, True)
-    assert "Retrieval, controlled view" in cli("leaderboard", tmp_path / "board").stdout
+    assert "Retrieval, controlled" in cli("leaderboard", tmp_path / "board").stdout
 
 
 def test_retrieval_takes_labelled_probes_and_a_gallery(root):

@@ -1,6 +1,8 @@
 """`kinbench submit`, `verify` and `leaderboard`"""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from operator import eq
 from pathlib import Path
@@ -141,11 +143,12 @@ def leaderboard(
     """
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
-    rankings = _rankings_in(folder, protocol, method, table)
-    if format == "html" and not table:
-        from kinbench.leaderboard.site import write_site
+    with _collector_paused():
+        rankings = _rankings_in(folder, protocol, method, table)
+        if format == "html" and not table:
+            from kinbench.leaderboard.site import write_site
 
-        return write_site(rankings, Path(out or "site").expanduser())
+            return write_site(rankings, Path(out or "site").expanduser())
     text = _written(rankings, table, format)
     if out is None:
         return text
@@ -153,6 +156,18 @@ def leaderboard(
         raise KinbenchError(f"{out} is a folder. Give --out the name of a file.")
     write_text(Path(out).expanduser(), text)
     return Path(out)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Entries are millions of small objects that all stay in use. Scanning them frees nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def tables_in(

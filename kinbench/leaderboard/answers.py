@@ -41,7 +41,7 @@ def _names(*rows: Row) -> str:
 
 def _leader(ranking: Ranking) -> Iterator[str]:
     first, *rest = ranking.rows
-    name, accuracy = _names(first), first.view.accuracy
+    name = _names(first)
     level = [row for row in ranking.rows if row.accuracy == first.accuracy]
     which = "the methods shown" if ranking.left_out else f"the {len(ranking.rows)} methods"
     if not rest:
@@ -50,10 +50,7 @@ def _leader(ranking: Ranking) -> Iterator[str]:
         who = f"{_names(*level)} share the highest accuracy of {which}. {name}"
     else:
         who = f"{name} is the most accurate of {which}. It"
-    bounds = f" (95% interval {percent(accuracy.low)} to {percent(accuracy.high)})"
-    bounds *= accuracy.low is not None
-    pairs = "controlled" if ranking.views.main == "controlled" else "listed"
-    yield f"{who} is right on {percent(accuracy.value)}% of the {pairs} pairs{bounds}."
+    yield f"{who} is right on {accuracy_phrase(first)}."
     if untrained_mark(first.results):
         yield "That figure includes an untrained model, which training did not improve."
     if source_file(first) and not paper_of(first):
@@ -140,6 +137,13 @@ def _worst_served(unfair: Sequence[Row], word: str) -> Iterator[str]:
         spread = spreads[widest]
         ends = (f"{percent(rate)}% ({group})" for rate, group in (spread.lowest, spread.highest))
         yield f"The {ERRORS[spread.error]} of {_names(widest)} run from {' to '.join(ends)}."
+
+
+def accuracy_phrase(row: Row) -> str:
+    accuracy = row.view.accuracy
+    pairs = "controlled" if row.views.main == "controlled" else "listed"
+    bounds = f" (95% interval {percent(accuracy.low)} to {percent(accuracy.high)})"
+    return f"{percent(accuracy.value)}% of the {pairs} pairs" + bounds * (accuracy.low is not None)
 
 
 def worst_errors(row: Row, name: str) -> str:

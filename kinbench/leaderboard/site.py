@@ -1,12 +1,12 @@
 """The leaderboard as static pages, which need no server and load nothing from elsewhere."""
 
+from base64 import b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from kinbench.files import digest_of, slug
-from kinbench.leaderboard.answers import answers, worst_errors
+from kinbench.leaderboard.answers import accuracy_phrase, answers, worst_errors
 from kinbench.leaderboard.bibliography import bibliography
 from kinbench.leaderboard.conditions import explained_conditions
 from kinbench.leaderboard.method_tables import method_tables
@@ -19,9 +19,9 @@ from kinbench.report.comparison_plots import Comparer, Plotted
 from kinbench.report.figures import saved, styled
 from kinbench.report.html import render
 from kinbench.report.latex import as_latex
-from kinbench.report.summary import interval, percent
+from kinbench.report.summary import percent
 from kinbench.report.table import Table, as_csv, records_of
-from kinbench.report.terms import VIEW_LABELS, group_word
+from kinbench.report.terms import group_word
 from kinbench.report.verdicts import verdict_of
 from kinbench.runs.command import command_line
 
@@ -32,15 +32,14 @@ _MANUAL = "manual/index.html"
 
 
 class Download(NamedTuple):
-    """A table, the name that its state has in the URL, and its files' address less the suffix."""
-
     table: Table
+    # What the URL calls it, when it says how the table is sorted.
     name: str
-    stem: str
+    # For each form, the file's name and its address.
+    files: dict[str, tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     title: str
     caption: str
     stem: str
@@ -97,11 +96,20 @@ class _Site:
         shared = {"root": root, "protocols": self.protocols, "manual": self.manual}
         self.files[address] = render(template, **shared, protocol=protocol, **values).encode()
 
-    def _download(self, table: Table, owner: str, name: str) -> Download:
-        stem = f"downloads/{owner}-{name}"
-        self.files[f"{stem}.csv"] = as_csv(records_of(table)).encode()
-        self.files[f"{stem}.tex"] = as_latex([table]).encode()
-        return Download(table, name, stem)
+    def _download(self, table: Table, owner: str, name: str, *, inline: bool = False) -> Download:
+        """Methods' pages hold their downloads `inline`, which saves writing thousands of files."""
+        files = {}
+        for label, suffix, text in (
+            ("CSV", "csv", as_csv(records_of(table))),
+            ("LaTeX", "tex", as_latex([table])),
+        ):
+            file = f"{owner}-{name}.{suffix}"
+            if inline:
+                address = f"data:text/{suffix};base64,{b64encode(text.encode()).decode()}"
+            else:
+                self.files[address := f"downloads/{file}"] = text.encode()
+            files[label] = file, address
+        return Download(table, name, files)
 
     def _add_ranking(self, ranking: Ranking) -> None:
         stem, protocol = _stem(ranking), ranking.result.protocol
@@ -175,13 +183,14 @@ class _Site:
             links=links,
             source=self._source_page(row),
             rank=rank_of(row),
-            pairs=VIEW_LABELS[row.views.main].lower(),
-            accuracy=interval(row.view.accuracy),
+            accuracy=accuracy_phrase(row),
             fairness=[verdict.sentence, worst_errors(row, row.name)] if verdict.sentence else [],
             conditions=explained_conditions(ranking),
             command=command_of(row),
             tables=[
-                self._download(table, Path(address).stem, slug(table.title.partition(" · ")[0]))
+                self._download(
+                    table, Path(address).stem, slug(table.title.partition(" · ")[0]), inline=True
+                )
                 for table in tables
             ],
             elsewhere=[

@@ -51,7 +51,10 @@ class Comparer:
         self, methods: Sequence[Plotted], view: str, conditions: str, notes: Sequence[str]
     ) -> None:
         """`conditions` is written on every figure, so that marks such as 'synthetic' travel."""
-        self.methods = sorted(methods, key=lambda each: -(each.views[view].accuracy.value or 0))
+        # Figures on official lists and on others are not put in one order.
+        self.methods = sorted(
+            methods, key=lambda m: (m.seeds[0].standing, -(m.views[view].accuracy.value or 0))
+        )
         self.name, self.views = view, [each.views[view] for each in self.methods]
         names = [each.name + untrained_mark(each.seeds) for each in self.methods]
         self.labels = [label(each) for each in names]
@@ -130,7 +133,7 @@ class Comparer:
         if any(each.gap.value is None for each in verdicts):
             return None
         words = [word for word in _VERDICT_SERIES if word in {each.word for each in verdicts}]
-        judged, margin = verdicts[0].judged, margin_for(self.labels) + 0.2
+        judged, margin = verdicts[0].judged, margin_for(self.labels) + 0.04
         sheet = Sheet(
             f"{self.note} The gap is the widest difference in false matches or false non-matches "
             f"among: {examples(judged, MOST_GROUPS)}. {_BARS}",
@@ -160,11 +163,12 @@ class Comparer:
         (_, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
         inches = axes.get_position().size * sheet.figure.get_size_inches()
         points = np.column_stack([x / right, (y - bottom) / (top - bottom)])
-        heights = _spread(points[:, 1], row_height(self.labels) / inches[1])
-        start, leaders = 1 + 0.22 / inches[0], []
+        order, heights = np.argsort(-y, kind="stable"), np.empty(len(y))
+        heights[order] = _spread(points[order, 1], row_height(self.labels) / inches[1])
+        start, leaders = 1 + 0.06 / inches[0], []
         for text, point, height in zip(self.labels, points, heights, strict=True):
             axes.text(start + 0.03 / inches[0], height, text, transform=axes.transAxes, va="center")
-            leaders.append([tuple(point), (1, point[1]), (start, height)])
+            leaders.append([tuple(point), (start, height)])
         style: dict[str, Any] = {
             "colors": "#777",
             "linewidths": 0.4,

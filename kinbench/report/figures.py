@@ -28,7 +28,7 @@ from kinbench.result import Estimate
 # In inches: one column of a two-column paper, and both.
 COLUMN, PAGE = 3.25, 6.75
 FONT_SIZE, SMALL_FONT_SIZE = 7, 6
-LINE = 1.25 * FONT_SIZE / 72
+LINE, _SMALL_LINE = 1.25 * FONT_SIZE / 72, 1.25 * SMALL_FONT_SIZE / 72
 GRID = "#e4e4e4"
 # Okabe and Ito's colours. Each series also has its own marker or dashes.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -128,8 +128,8 @@ class Sheet:
         panel = (width - left - right - between * (self.columns - 1)) / self.columns
         headings = [label(each, int(panel * 11)) for each in titles]
         above = row_height(headings) + 0.06 if titles else 0.08
-        note = _wrapped(note, width - 0.06)
-        below = 0.06 + (1 + note.count("\n")) * 1.25 * SMALL_FONT_SIZE / 72
+        lines = _wrapped(note, width - 0.06).splitlines()
+        below = 0.06 + len(lines) * _SMALL_LINE
         self.keys = [label(each) for each in legend]
         self.legend_columns = max(1, int(width / (margin_for(self.keys) + 0.32)))
         legend_rows = math.ceil(len(legend) / self.legend_columns)
@@ -137,7 +137,11 @@ class Sheet:
         total = below + rows * step + legend_rows * row_height(self.keys) + 0.06 * bool(legend)
 
         self.figure = Figure(figsize=(width, total))
-        self.figure.text(0.03 / width, 0.03 / total, note, size=SMALL_FONT_SIZE, color="#555")
+        for number, line in enumerate(reversed(lines)):
+            place = 0.03 / width, (0.05 + number * _SMALL_LINE) / total
+            text = self.figure.text(*place, line, size=SMALL_FONT_SIZE, color="#555")
+            # A ligature would make a PDF embed its font twice, which is slow.
+            text.set_fontfeatures(["-liga"])
         self.panels: list[Axes] = []
         for number in range(count):
             row, column = divmod(number, self.columns)
@@ -165,7 +169,7 @@ class Sheet:
 
 def _wrapped(note: str, width: float) -> str:
     note = one_line(note)
-    columns = int(0.9 * len(note) * width / max(width_of(note, SMALL_FONT_SIZE), 1e-3))
+    columns = int(0.97 * len(note) * width / max(width_of(note, SMALL_FONT_SIZE), 1e-3))
     while width_of(text := textwrap.fill(note, max(columns, 1)), SMALL_FONT_SIZE) > width:
         columns -= 2
     return text

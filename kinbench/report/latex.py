@@ -1,26 +1,35 @@
 """Tables as LaTeX, laid out to fit a two-column page without scaling."""
 
+import math
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import batched
 from typing import NamedTuple
 
-from kinbench.report.table import Table, figure_in, one_line, with_notes
+from kinbench.report.table import Table, figure_in, one_line
 
 _ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
     **{"*": "{*}", "±": r"$\pm$", "–": "--", "−": "$-$", "·": r"$\cdot$", "×": r"$\times$"},
-    **{"†": r"\dag{}", "‡": r"\ddag{}", '"': "''", "`": r"\textasciigrave{}", "\u2019": "'"},
+    **{
+        "†": r"$^\dagger$",
+        "‡": r"$^\ddagger$",
+        '"': "''",
+        "`": r"\textasciigrave{}",
+        "\u2019": "'",
+    },
 }
+_TRANSLATION = str.maketrans(_ESCAPES)
 # pdflatex's default fonts lack these, and every other character past Latin-1.
-_SPECIAL = re.compile(f"[{re.escape(''.join(_ESCAPES))}«»ÐðÞþ\u0100-\U0010ffff]")
+_MISSING = re.compile("[«»ÐðÞþ\u0100-\U0010ffff]")
 
 # In points: the article class's column and page, which CVPR's and IEEE's exceed.
 COLUMN_WIDTH, PAGE_WIDTH = 229, 469
-_PADDING = 2.5
+_PADDING, _ROOMY_PADDING = 2.5, 6
 _NARROWEST_NAMES = 80
 _PAGE_HEIGHT, _ROW_HEIGHT = 550, 11
 # LaTeX holds few floats at once.
@@ -46,8 +55,16 @@ class _Font(NamedTuple):
 _SMALL, _SMALLER = _Font(r"\small", 9.25), _Font(r"\footnotesize", 8.5)
 
 
+@lru_cache(4096)
 def escape(text: str) -> str:
-    return _SPECIAL.sub(lambda c: _ESCAPES.get(c[0]) or f"U+{ord(c[0]):04X}", one_line(text))
+    return _printed(text).translate(_TRANSLATION)
+
+
+def _printed(text: str) -> str:
+    """A character that pdflatex cannot print is given by its number."""
+    return _MISSING.sub(
+        lambda c: c[0] if c[0] in _ESCAPES else f"U+{ord(c[0]):04X}", one_line(text)
+    )
 
 
 def as_latex(tables: Iterable[Table], *, shrink: bool = False) -> str:
@@ -59,20 +76,21 @@ def as_latex(tables: Iterable[Table], *, shrink: bool = False) -> str:
 
 
 def _floats(table: Table, shrink: bool) -> Iterator[str]:
-    [(_, notes)] = with_notes([table])
     layout = _Layout(table)
-    for number, rows in enumerate(layout.pages(" ".join([table.title, *notes]))):
+    for number, rows in enumerate(layout.pages(" ".join([table.title, *table.notes]))):
         kind = "table*" if layout.wide else "table"
         tabulars = [layout.tabular(columns, rows) for columns in layout.parts]
         if shrink:
             fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
             tabulars = [f"{fit}{{%\n{each}}}" for each in tabulars]
         lines = [
+            # A paper defines its terms in its text, so these are only for its author.
+            *(f"% {one_line(term)}: {one_line(meaning)}" for term, meaning in table.terms.items()),
             rf"\begin{{{kind}}}[tp]\centering",
             rf"\caption{{{_breakable(table.title)}{' (continued)' * bool(number)}.}}",
-            rf"{layout.font.command}\setlength{{\tabcolsep}}{{{_PADDING}pt}}",
+            rf"{layout.font.command}\setlength{{\tabcolsep}}{{{layout.padding:.1f}pt}}",
             "\n\\par\\medskip\n".join(tabulars),
-            rf"\par\smallskip{{\footnotesize\raggedright {_breakable(' '.join(notes))}\par}}",
+            rf"\par\smallskip{{\footnotesize\raggedright {_breakable(' '.join(table.notes))}\par}}",
             rf"\end{{{kind}}}",
         ]
         yield "\n".join(lines) + "\n"
@@ -99,6 +117,13 @@ class _Layout:
                     return
         self._wrap_and_split()
 
+    @property
+    def padding(self) -> float:
+        """Beside each cell, with a share of any room that is left."""
+        limit = PAGE_WIDTH if self.wide else COLUMN_WIDTH
+        spare = min((limit - self._width(each)) / (2 * len(each)) for each in self.parts)
+        return min(_PADDING + max(spare - 0.1, 0), _ROOMY_PADDING)
+
     def _width(self, columns: Sequence[int]) -> float:
         widths = (self.wrapped.get(each, self.ems[each] * self.font.points) for each in columns)
         return sum(widths) + 2 * _PADDING * (len(columns) - 1)
@@ -122,7 +147,9 @@ class _Layout:
         used, room = 0, max((_PAGE_HEIGHT / _ROW_HEIGHT - text_lines) / len(self.parts) - 4, 5)
         for row in self.rows:
             fills = (_ems(row[at]) * self.font.points / wide for at, wide in self.wrapped.items())
-            lines = 1 + int(max(fills, default=0))
+            # Wrapped lines are seldom full.
+            fill = max(fills, default=0)
+            lines = 1 if fill <= 1 else math.ceil(fill / 0.7)
             if used and used + lines > room:
                 pages.append([])
                 used = 0
@@ -163,12 +190,15 @@ def _short(cell: str) -> str:
 
 @lru_cache(4096)
 def _ems(text: str) -> float:
-    printed = _SPECIAL.sub(lambda c: c[0] if c[0] in _ESCAPES else "U+00000", one_line(text))
-    return sum(_EMS.get(each, _WIDEST_EM) for each in printed)
+    return sum(_EMS.get(each, _WIDEST_EM) for each in _printed(text))
 
 
+@lru_cache(64)
 def _breakable(text: str) -> str:
     """Escaped, and free to break inside a long name, which TeX would let run off the page."""
-    # A zero-width space marks the breaks, so that they do not fall inside an escape.
-    marked = re.sub(r"[^\s-]{17,}", lambda word: "\u200b".join(re.findall(".{1,6}", word[0])), text)
-    return r"\allowbreak{}".join(map(escape, marked.split("\u200b")))
+
+    def broken(word: str) -> str:
+        fits = _ems(word) * _SMALLER.points < _NARROWEST_NAMES
+        return r"\allowbreak{}".join(map(escape, [word] if fits else textwrap.wrap(word, 8)))
+
+    return " ".join(map(broken, _printed(text).split()))

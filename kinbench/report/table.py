@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Table:
     def headings(self, separator: str = " ") -> list[str]:
         """Each column's whole name, for forms that have one row of headings."""
         return [
-            separator.join(map(one_line, filter(None, [self.spans.get(place), column])))
+            separator.join(map(one_line, [*self.spans.get(place, "").split(), column]))
             for place, column in enumerate(self.columns)
         ]
 
@@ -49,11 +50,13 @@ class Figure(NamedTuple):
     marks: str
 
 
+@lru_cache(4096)
 def figure_in(cell: str) -> Figure | None:
     found = _FIGURE.fullmatch(cell)
     return Figure(*found.groups()) if found else None
 
 
+@lru_cache(4096)
 def one_line(text: str) -> str:
     return printable(text).replace("\n", " ")
 
