@@ -127,5 +127,7 @@ def test_the_result_is_compared_submitted_verified_and_ranked(inside, tmp_path):
     for form in ("table", "markdown", "latex", "csv"):
         shown = kinbench.leaderboard(board, format=form)
         assert all(each in shown for each in ("scored outside", "ViT-L/14", "LAION-2B")), form
+    index = kinbench.leaderboard(board, format="html", out=tmp_path / "site")
+    assert "These models ran outside kinbench" in index.read_text(encoding="utf-8")
     with pytest.raises(KinbenchError, match="has no model"):
         kinbench.load(tmp_path / "out")

@@ -160,6 +160,8 @@ def test_retrieval_runs_from_validation_families_to_the_leaderboard(root, tmp_pa
     kinbench.submit(result, tmp_path / "board")
     assert kinbench.verify(tmp_path / "board", data=root)[0][1:] == (None, True)
     assert "Retrieval, controlled" in cli("leaderboard", tmp_path / "board").stdout
+    index = kinbench.leaderboard(tmp_path / "board", format="html", out=tmp_path / "site")
+    assert "This protocol is a search" in index.read_text(encoding="utf-8")
 
 
 def test_retrieval_takes_labelled_probes_and_a_gallery(root):

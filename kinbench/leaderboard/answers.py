@@ -54,7 +54,7 @@ def _leader(ranking: Ranking) -> Iterator[str]:
     if untrained_mark(first.results):
         yield "That figure includes an untrained model, which training did not improve."
     if source_file(first) and not paper_of(first):
-        yield "It is kinbench's own, and has no paper."
+        yield "It was written for kinbench, and has no paper."
     if after := ranking.rows[len(level) : len(level) + 2]:
         figures = (f"{_names(row)} at {percent(row.accuracy)}%" for row in after)
         yield f"Next {'come' if len(after) > 1 else 'comes'} {' and '.join(figures)}."

@@ -41,7 +41,7 @@ def _lists(result: Result) -> tuple[str, str]:
     if result.synthetic:
         return "Synthetic", "The faces are drawn, so the figures say nothing about real faces."
     if result.official_lists:
-        return "Official lists", "The pairs are exactly those of the protocol's released lists."
+        return "Official lists", "The protocol's lists of pairs were used unchanged."
     lists = result.provenance.lists
     causes = [
         (other := [role for role, each in lists.items() if not each.official])

@@ -87,7 +87,7 @@ def _floats(table: Table, shrink: bool) -> Iterator[str]:
             # A paper defines its terms in its text, so these are only for its author.
             *(f"% {one_line(term)}: {one_line(meaning)}" for term, meaning in table.terms.items()),
             rf"\begin{{{kind}}}[tp]\centering",
-            rf"\caption{{{_breakable(table.title)}{' (continued)' * bool(number)}.}}",
+            rf"\caption{{{_breakable(table.title)}{' (continued)' * bool(number)}.}}\smallskip",
             rf"{layout.font.command}\setlength{{\tabcolsep}}{{{layout.padding:.1f}pt}}",
             "\n\\par\\medskip\n".join(tabulars),
             rf"\par\smallskip{{\footnotesize\raggedright {_breakable(' '.join(table.notes))}\par}}",
