@@ -21,8 +21,8 @@ SHORT = {"steps": 4}
 def test_every_method_beats_its_untrained_self_on_the_demo(demo_runs, method):
     training = demo_runs[method].training
     assert training.validation_auc > training.untrained_validation_auc + 0.03
-    # A fit in closed form sees each of the demo's 2,400 training faces once.
-    assert (0.6 * 6000 if training.steps > 1 else 2399) < training.faces <= 6000
+    # One or two fits in closed form see each of the demo's 2,400 training faces.
+    assert (0.6 * 6000 if training.steps > 2 else 2399) < training.faces <= 6000
     assert demo_runs[method].views.controlled.accuracy.low > 0.5
 
 

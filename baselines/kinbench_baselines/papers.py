@@ -56,7 +56,7 @@ KFC: Paper = {
     "url": "https://arxiv.org/abs/2309.10641",
     "source": "https://github.com/garynlfd/KFC",
     "bibtex": """@inproceedings{peng2023kfc,
-  author = {Peng, J. L. and Chang, K. W. and Lai, S.-H.},
+  author = {Peng, Jia Luo and Chang, Keng Wei and Lai, Shang-Hong},
   title = {{KFC}: Kinship Verification with Fair Contrastive Loss and Multi-Task Learning},
   booktitle = {British Machine Vision Conference (BMVC)},
   year = {2023}

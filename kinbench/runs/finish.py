@@ -63,6 +63,7 @@ def _write(job: Job, rule: str) -> None:
     )
     trained = outcomes[:1] if spec.source else outcomes
     log = [line for outcome in trained for line in outcome.log]
+    selected = [line for outcome in trained for line in outcome.selected]
     angles = mean_angles([outcome.angles for outcome in outcomes])
     result = Result(
         **headline(spec),
@@ -75,7 +76,7 @@ def _write(job: Job, rule: str) -> None:
         angles=angles,
         angle_std=angle_std(angles),
         faces=outcomes[0].faces,
-        training=_training(rule, log, [line for outcome in trained for line in outcome.selected]),
+        training=_training(rule, log, selected),
         provenance=provenance_of(spec, dataset.root, *_PACKAGES),
     )
     _warn_of_poor_scores(result, scores)
@@ -87,6 +88,7 @@ def _write(job: Job, rule: str) -> None:
         scores,
         log,
         numbered.named,
+        selected=selected,
         projection=outcomes[0].projection,
         published=published,
     )
