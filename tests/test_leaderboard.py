@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -249,3 +250,15 @@ def test_names_stay_text_in_the_terminal_markdown_and_csv(board, demo_runs, tmp_
         assert ("'=1+1" if name == "=1+1" else name) in spreadsheet
     kinbench.submit(demo_runs["cosine"], tmp_path, name="\x1b[2Jwipe")
     assert "\x1b" not in in_process("leaderboard", tmp_path)
+
+
+def test_a_run_submitted_twice_at_once_gives_one_entry(demo_runs, tmp_path, monkeypatch):
+    def after_a_rival(scores):
+        monkeypatch.undo()
+        kinbench.submit(demo_runs["cosine"], tmp_path)
+        return entry_module.counts_of(scores)
+
+    entry_module = import_module("kinbench.leaderboard.entry")
+    monkeypatch.setattr(entry_module, "counts_of", after_a_rival)
+    folder = kinbench.submit(demo_runs["cosine"], tmp_path)
+    assert list(tmp_path.rglob("entry.json")) == [folder / "entry.json"]

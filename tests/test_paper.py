@@ -21,6 +21,7 @@ import kinbench
 from boards import AWKWARD, rates_by_hand
 from helpers import in_process
 from kinbench import KinbenchError
+from kinbench.api.plot import _conditions
 from kinbench.data.pairs import RELATIONS
 from kinbench.leaderboard.protocols import installed_protocol
 from kinbench.report.comparison_plots import Comparer, Plotted
@@ -175,6 +176,13 @@ def test_plot_writes_vector_figures_that_carry_their_marks(made_up, tmp_path):
 def test_plot_refuses_runs_of_other_pairs(made_up, demo_runs, tmp_path):
     with pytest.raises(KinbenchError, match="different published pairs"):
         kinbench.plot(made_up["weak"][0], demo_runs["cosine"], out=tmp_path)
+
+
+def test_a_figure_names_the_settings_that_a_run_changed(demo_runs):
+    plain = demo_runs["cosine"]
+    provenance = plain.provenance.model_copy(update={"settings": {"steps": 4}})
+    changed = plain.model_copy(update={"provenance": provenance})
+    assert _conditions({"a": [plain], "b": [changed]})[1] == {"a": "a", "b": "b · steps=4"}
 
 
 def test_figures_show_the_scores_own_rates_and_no_labels_overlap(made_up):

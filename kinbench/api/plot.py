@@ -18,6 +18,7 @@ from kinbench.report.comparison_plots import Comparer, Plotted
 from kinbench.report.figures import saved, styled
 from kinbench.report.summary import conditions_of
 from kinbench.result import Result, Views
+from kinbench.runs.command import setting_words
 from kinbench.stats.grouping import By, names_in
 
 _NEEDS = {"fmr": "two groups", "tradeoff": "two groups with enough families"}
@@ -71,7 +72,11 @@ def plot(
 
 def _conditions(methods: dict[str, list[Result]]) -> tuple[str, dict[str, str]]:
     """The conditions that all the methods share, and each one's name with its others."""
-    marks = {name: [seeds[0].protocol, *conditions_of(seeds[0])] for name, seeds in methods.items()}
+    marks = {}
+    for name, [first, *_] in methods.items():
+        # With changed settings, a method must not pass for its defaults.
+        changed = " ".join(setting_words(first.provenance.settings))
+        marks[name] = list(filter(None, [first.protocol, *conditions_of(first), changed]))
     shared = [mark for mark in next(iter(marks.values())) if all(mark in m for m in marks.values())]
     names = {
         name: " · ".join(

@@ -1,7 +1,6 @@
 """A leaderboard entry: a result, its scores and its counts, with no image name or local path."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,5 +155,11 @@ def write_entry(result: Result, scores: pd.DataFrame, leaderboard: Path, name: s
             staged / ENTRY,
             json.dumps({**fields, "checksum": digest_of(fields)}, separators=(",", ":")) + "\n",
         )
-        shutil.move(staged, folder)
+        try:
+            staged.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+            # Another process wrote this entry meanwhile, so it is judged like any earlier one.
+            return write_entry(result, scores, leaderboard, name)
     return folder
