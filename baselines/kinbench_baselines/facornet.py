@@ -20,7 +20,7 @@ class FaCoRNet(Method):
         # A pair's temperature is the sum of its squared attention weights over this.
         temperature_scale: PositiveFloat = 500
 
-    quick = QUICK | {"lr": 1e-5}
+    quick = QUICK | {"lr": 1e-4}
     quick_from_scratch = FROM_SCRATCH | {"temperature_scale": 20}
     ranges = {**RANGES, "temperature_scale": Range(10.0, 1000.0, log=True)}
 
