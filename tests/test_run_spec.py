@@ -189,7 +189,8 @@ def test_from_uses_the_runs_own_detector(run, root, detectors):
 
 
 def rankings(board):
-    return [table for table in tables_in(board) if table.columns[0] == "Rank"]
+    ranked = (table for table in tables_in(board) if table.columns[0] == "Rank")
+    return [table for table in ranked if not table.title.startswith("Accuracy")]
 
 
 def test_runs_under_other_conditions_rank_apart(run, root, tmp_path, detectors):
