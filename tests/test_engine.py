@@ -218,7 +218,7 @@ def test_each_process_takes_its_gpu_before_nccl_starts(monkeypatch):
     assert calls == [torch.device("cuda", 1), "nccl"]
 
 
-def test_a_gpu_trains_with_tf32_and_the_autotuner_and_scores_without_tf32(monkeypatch):
+def test_a_gpu_trains_with_tf32_and_scores_without_it_and_never_autotunes(monkeypatch):
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     cudnn.benchmark = True
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)

@@ -1,5 +1,8 @@
 """`kinbench.load` and `kinbench predict`."""
 
+import json
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from PIL import Image
 import kinbench
 from helpers import TINY, in_process, write_teamcnu
 from kinbench import KinbenchError
+from kinbench_baselines.kfc import KFC
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +92,14 @@ def test_whoever_may_read_a_result_may_read_its_checkpoint(demo_runs):
     folder = demo_runs["cosine"].folder
     files = folder / "checkpoint.safetensors", folder / "result.json"
     assert len({file.stat().st_mode for file in files}) == 1
+
+
+def test_a_run_from_before_a_setting_existed_keeps_that_settings_default(run):
+    """KFC's first release always had three gates, and `quick` now has two."""
+    [old] = run("kfc-attention", settings={"steps": 1, "gated_blocks": 3})
+    stored = json.loads((old.folder / "result.json").read_text())
+    del stored["provenance"]["spec"]["config"]["gated_blocks"]
+    (old.folder / "result.json").write_text(json.dumps(stored))
+    with patch.object(KFC, "quick_from_scratch", {}):
+        [again] = run("kfc-attention", from_run=old.folder)
+    assert kinbench.read_scores(again)["score"].equals(kinbench.read_scores(old)["score"])

@@ -11,6 +11,7 @@ from helpers import TINY, in_process, plugin, write_kinrace
 from kinbench import KinbenchError, Study
 from kinbench.data.controlled import controlled_pairs
 from kinbench.engine import checkpoints
+from kinbench.engine.frozen import FrozenOutputs
 from kinbench.runs import search
 from kinbench.runs.dataset import Dataset
 from kinbench.runs.study import Trial
@@ -191,3 +192,23 @@ def test_a_result_records_the_summary_and_the_trials_behind_unchanged_defaults(r
     assert (shipped.trials, shipped.about.summary) == (5, "Does nothing.")
     for changed in ({"settings": SHORT}, {"budget": "paper"}, TINY):
         assert run(mine, "kinrace", **{"backbone": pixels} | changed)[0].trials is None
+
+
+def test_a_later_trial_passes_no_face_through_the_frozen_layers_though_they_are_augmented(
+    tune, tmp_path, monkeypatch
+):
+    kept, add = [], FrozenOutputs.add
+    monkeypatch.setattr(FrozenOutputs, "add", lambda *each: (kept.append(each[1]), add(*each)))
+
+    def passes(work):
+        kept.clear()
+        return work(), len(kept)
+
+    options = {"method": "vuvko", "settings": SHORT | {"trained_blocks": 1}}
+    _, first = passes(lambda: tune(1, **options, out=tmp_path / "one"))
+    study, both = passes(lambda: tune(2, **options))
+    assert first == both
+    where = {"data": tmp_path / "data", "out": tmp_path / "alone", "validation_only": True}
+    [alone], unaugmented = passes(lambda: kinbench.run(tuned=study, **where, **TINY))
+    assert alone.views.controlled.auc.value == study.best.validation
+    assert unaugmented < first

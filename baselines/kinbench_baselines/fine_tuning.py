@@ -10,7 +10,7 @@ from kinbench import Config, Method, Range
 
 # Twenty thousand faces are too few for the papers' SGD to move a whole network, and enough to
 # spoil its BatchNorm statistics. So `quick` trains the last blocks with Adam and keeps those.
-QUICK: dict[str, Any] = {"optimizer": "adam", "trained_blocks": 3, "fixed_batch_norm": True}
+QUICK: dict[str, Any] = {"optimizer": "adam", "trained_blocks": 2, "fixed_batch_norm": True}
 FROM_SCRATCH: dict[str, Any] = {
     "optimizer": "adam",
     "lr": 3e-3,

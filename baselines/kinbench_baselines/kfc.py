@@ -29,6 +29,8 @@ class KFCConfig(Contrastive):
     temperature: PositiveFloat = 0.08
     weight_decay: float = 1e-4
     race_weight: PositiveFloat = 1.0
+    # How many of the backbone's last blocks get an attention gate.
+    gated_blocks: PositiveInt = 3
     neutral_gates: bool = False
     # The widths of the contrastive head's two layers; the debias layer has the second.
     hidden_size: PositiveInt = 1024
@@ -39,14 +41,19 @@ class KFC(Method):
     """Cross-attention, a race head and a debias term shape training; scoring is by cosine alone."""
 
     about = About(**papers.KFC, licence="MIT", extra_data="none", cost=2.5)
-    quick = QUICK | {"lr": 1e-5, "neutral_gates": True}
-    quick_from_scratch = FROM_SCRATCH | {"head_lr": 1e-3, "hidden_size": 128, "output_size": 64}
+    quick = QUICK | {"lr": 1e-5, "gated_blocks": 2, "neutral_gates": True}
+    quick_from_scratch = FROM_SCRATCH | {
+        "head_lr": 1e-3,
+        "gated_blocks": 3,
+        "hidden_size": 128,
+        "output_size": 64,
+    }
     ranges = {**RANGES, "temperature": TEMPERATURES}
     selections = ("auc", "std")
 
     def __init__(self, backbone: Backbone, config: KFCConfig, training: TrainingInfo) -> None:
         super().__init__(backbone, config, training)
-        for block in backbone.last_blocks(3):
+        for block in backbone.last_blocks(config.gated_blocks):
             block.branch.append(CBAM(block.channels, neutral=config.neutral_gates))
         size = backbone.embedding_size
         fused = size + math.prod(backbone.map_shape)
@@ -81,7 +88,7 @@ class KFC(Method):
         return loss + self.config.race_weight * race_loss
 
     def stages(self) -> list[Stage]:
-        gates = [block.branch[-1] for block in self.backbone.last_blocks(3)]
+        gates = [block.branch[-1] for block in self.backbone.last_blocks(self.config.gated_blocks)]
         heads = [module for module in self.children() if module is not self.backbone]
         return [
             Stage(

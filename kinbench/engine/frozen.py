@@ -60,6 +60,8 @@ class FrozenOutputs:
     def __init__(self) -> None:
         self._outputs: OrderedDict[bytes, Tensor] = OrderedDict()
         self._bytes = 0
+        # Augmented faces come again only in a later run with the same seed, such as a trial.
+        self.keeps_augmented = False
 
     def get(self, key: bytes) -> Tensor | None:
         if key in self._outputs:
@@ -89,9 +91,9 @@ class FrozenStem:
     def __call__(self, faces: Tensor) -> Tensor:
         if not faces.is_cpu or not self.length:
             return self._network(faces)
-        if faces.dtype != torch.uint8:
-            # Augmented faces never come again.
+        if faces.requires_grad:
             return in_parts(self._network, faces, self._chunk)
+        keep = faces.dtype == torch.uint8 or self._outputs.keeps_augmented
         keys = [self._key(face) for face in faces]
         outputs = {key: known for key in keys if (known := self._outputs.get(key)) is not None}
         new = list({key: row for row, key in enumerate(keys) if key not in outputs}.items())
@@ -103,11 +105,12 @@ class FrozenStem:
             maps = self._network(faces[rows]).movedim(1, -1)
             for (key, _), output in zip(batch, maps, strict=False):
                 outputs[key] = output.clone()
-                self._outputs.add(key, outputs[key])
+                if keep:
+                    self._outputs.add(key, outputs[key])
         return torch.stack([outputs[key] for key in keys]).movedim(-1, 1)
 
     def _key(self, face: Tensor) -> bytes:
         digest = self._identity.copy()
         digest.update(b"mixed" if torch.is_autocast_enabled("cpu") else b"float32")
-        digest.update(face.permute(1, 2, 0).contiguous().numpy().data)
+        digest.update(face.permute(1, 2, 0).contiguous().view(torch.uint8).numpy().data)
         return digest.digest()

@@ -54,7 +54,8 @@ class Job:
             name,
             method,
             source.spec.config if source else settings,
-            quick=options.budget == "quick",
+            # A stored run lacks the settings added since, and was trained as at their defaults.
+            quick=options.budget == "quick" and not source,
             from_scratch=not session.backbone.pretrained,
         )
         values, sources = config.model_dump(mode="json"), plugin_source.sources_of(method)

@@ -24,6 +24,7 @@ type Executor = Callable[[list[Job]], list[list[Result] | Failure]]
 def run_study(base: Job, trials: int, execute: Executor, at_once: int) -> Study:
     """`base` has the settings that are not searched. A trial is saved before it starts."""
     ranges, spec = _ranges_of(base), base.spec
+    base.session.frozen_outputs.keeps_augmented = True
     folder = spec.folder.with_name(f"study-{slug(spec.method_name)}-{spec.key[:10]}")
     with locked(folder, "study"):
         if (folder / STUDY).exists():
