@@ -117,6 +117,18 @@ def loss(self, batch): return super().loss(batch) * (torch.nan if self.config.pa
         kinbench.run(tuned=study.folder)
 
 
+def test_a_trial_is_judged_only_in_its_last_stage(tune, monkeypatch):
+    """SupCon-fusion's classifier is still random when its first stage ends."""
+    watched = []
+    monkeypatch.setattr(search, "stop_if_behind", lambda _, curve: watched.append(curve))
+    study = tune(1, "supcon-fusion", settings={"steps": 8})
+    [log] = study.folder.glob("*/*/log.jsonl")
+    lines = map(json.loads, log.read_text().splitlines())
+    curve = [line["auc"] for line in lines if line["stage"] == 2]
+    assert study.best.curve == curve
+    assert watched == [curve[:1], curve[:2], curve[:3]]
+
+
 def test_the_search_closes_in_on_a_peak(tune):
     study, ranges = tune(1, "faircal", settings={}), {"x": kinbench.Range(0.0, 1.0)}
     study.trials = []

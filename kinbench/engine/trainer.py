@@ -36,7 +36,8 @@ class Plan:
     faces: int | None
     selections: Sequence[str] = ("auc",)
     untrained_may_win: bool = False
-    # It is given the AUCs so far at each validation but the last, and may raise to stop training.
+    # It is given the last stage's AUCs so far, and may raise to stop training. An earlier stage's
+    # AUC says nothing, since it may come from a scoring layer that has yet to train.
     watch: Callable[[list[float]], None] | None = None
     title: str = "Training"
     resume_file: Path | None = None
@@ -163,8 +164,8 @@ class Trainer:
                     self._read_losses()
                 if done.stage_step in validate_at:
                     self._validate()
-                    if self.plan.watch and not self._is_over(steps):
-                        self.plan.watch([line.auc for line in done.log if line.step])
+                    if self.plan.watch and done.stage_step < steps:
+                        self.plan.watch([line.auc for line in self.candidates() if line.step])
                     stepper.enter_training_mode()
                 if (
                     interrupted()
@@ -177,9 +178,6 @@ class Trainer:
             raise KeyboardInterrupt
         for optimizer in stage.optimizers:
             optimizer.zero_grad()
-
-    def _is_over(self, steps: int) -> bool:
-        return self.done.stage_step == steps and self.done.stage + 1 == len(self.stages)
 
     def _compile(self, steps: int) -> bool | None:
         long_on_gpu = self.device.where.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING

@@ -88,8 +88,9 @@ def _job_of(trial: Trial, base: Job, study: Study) -> Job:
 def _record(trial: Trial, job: Job, outcome: list[Result] | Failure) -> None:
     if isinstance(outcome, list):
         views = outcome[0].views
-        log = map(json.loads, (job.spec.folder / LOG).read_text(encoding="utf-8").splitlines())
-        trial.curve = [line["auc"] for line in log if line["step"] and not line["member"]]
+        lines = map(json.loads, (job.spec.folder / LOG).read_text(encoding="utf-8").splitlines())
+        log = [line for line in lines if line["step"] and not line["member"]]
+        trial.curve = [line["auc"] for line in log if line["stage"] == log[-1]["stage"]]
         trial.state = "complete"
         trial.validation = views[views.main].auc.value
     elif outcome.pruned_curve:
