@@ -21,6 +21,7 @@ class Clustered(Method):
     class Config(kinbench.Config):
         clusters: PositiveInt = 100
 
+    quick_trials = 8
     ranges = {"clusters": Range(2, 150, log=True)}
     # They trade accuracy for fairness, so the fit is kept even where it lowers the AUC.
     selections = ("last",)

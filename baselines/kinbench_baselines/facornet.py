@@ -20,8 +20,9 @@ class FaCoRNet(Method):
         # A pair's temperature is the sum of its squared attention weights over this.
         temperature_scale: PositiveFloat = 500
 
-    quick = QUICK | {"lr": 1e-4}
+    quick = QUICK | {"lr": 2.59e-5, "head_lr": 1.48e-4, "temperature_scale": 94.8}
     quick_from_scratch = FROM_SCRATCH | {"temperature_scale": 20}
+    quick_trials = 8
     ranges = {**RANGES, "temperature_scale": Range(10.0, 1000.0, log=True)}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:

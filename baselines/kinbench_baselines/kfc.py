@@ -48,6 +48,8 @@ class KFC(Method):
         "hidden_size": 128,
         "output_size": 64,
     }
+    # The variants share the search that was made for Multitask.
+    quick_trials = 8
     ranges = {**RANGES, "temperature": TEMPERATURES}
     selections = ("auc", "std")
 

@@ -20,7 +20,7 @@ class FairScoreNormalisation(Clustered):
         fmr: Annotated[float, Field(gt=0, lt=1)] = 0.001
 
     # Kinship is verified at a far higher rate of false matches than identity is.
-    quick = {"fmr": 0.25}
+    quick = {"clusters": 90, "fmr": 0.256}
     ranges = {**Clustered.ranges, "fmr": Range(0.01, 0.5, log=True)}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:

@@ -33,8 +33,9 @@ class SupConFusion(Method):
         # The paper does not say. At equal lengths, (a − b)² sums to a function of the cosine.
         normalise: bool = False
 
-    quick = QUICK | {"lr": 1e-5, "fusion_lr": 1e-3, "normalise": True}
-    quick_from_scratch = FROM_SCRATCH | {"fusion_lr": 3e-3}
+    quick = QUICK | {"lr": 1.84e-5, "temperature": 0.154, "fusion_lr": 2.65e-3, "normalise": True}
+    quick_from_scratch = FROM_SCRATCH | {"temperature": 0.07, "fusion_lr": 3e-3}
+    quick_trials = 8
     ranges = {"lr": RANGES["lr"], "temperature": TEMPERATURES, "fusion_lr": FUSION_RATES}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:
@@ -94,7 +95,7 @@ class SupConFusionFrozen(SupConFusion):
     """SupCon-fusion's classifier on a frozen backbone."""
 
     about = About(**papers.SUPCON_FUSION, licence="MIT", extra_data="none", cost=0.5)
-    quick = {"fusion_lr": 1e-3, "normalise": True}
+    quick = {"fusion_lr": 1.38e-3, "normalise": True}
     quick_from_scratch = {"fusion_lr": 3e-3}
     ranges = {"fusion_lr": FUSION_RATES}
 

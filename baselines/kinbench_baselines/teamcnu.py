@@ -23,8 +23,9 @@ class TeamCNU(Method):
         pairs: PositiveInt = 25
         temperature: PositiveFloat = 0.08
 
-    quick = QUICK | {"lr": 1e-5}
-    quick_from_scratch = FROM_SCRATCH
+    quick = QUICK | {"lr": 2.59e-5, "head_lr": 1.48e-4, "temperature": 0.123}
+    quick_from_scratch = FROM_SCRATCH | {"temperature": 0.08}
+    quick_trials = 8
     ranges = {**RANGES, "temperature": TEMPERATURES}
 
     def __init__(self, backbone: Backbone, config: Config, training: TrainingInfo) -> None:

@@ -23,8 +23,9 @@ class UstcNelslip(Method):
         # The paper averages five models, each of which holds out other families.
         ensemble: PositiveInt = 1
 
-    quick = QUICK | {"lr": 1e-5, "head_lr": 1e-3}
+    quick = QUICK | {"lr": 2.59e-5, "head_lr": 1.48e-4}
     quick_from_scratch = FROM_SCRATCH
+    quick_trials = 8
     ranges = {**RANGES, "loss": ["bce", "focal"]}
     selections, quick_selections = ("accuracy",), ("auc",)
 

@@ -26,6 +26,7 @@ class Vuvko(Method):
 
     quick = QUICK | {"lr": 1e-5, "head_lr": 1e-3}
     quick_from_scratch = FROM_SCRATCH
+    quick_trials = 8
     ranges = {**RANGES, "normalise": [True, False]}
     selections, quick_selections = ("last",), ("auc",)
 
