@@ -111,7 +111,7 @@ def test_the_methods_train_a_librarys_model(tmp_path, run, monkeypatch, write, a
     )
     changed = [not before[name].equal(after[name]) for name in before]
     assert any(changed[-10:]) and not any(changed[: len(changed) // 2])
-    with pytest.raises(KinbenchError, match="extends 3 residual blocks"):
+    with pytest.raises(KinbenchError, match="extends 2 residual blocks"):
         run("kfc-attention", **options)
 
 
