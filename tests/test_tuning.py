@@ -206,6 +206,16 @@ def test_a_result_records_the_summary_and_the_trials_behind_unchanged_defaults(r
         assert run(mine, "kinrace", **{"backbone": pixels} | changed)[0].trials is None
 
 
+def test_a_search_counts_the_trials_behind_its_defaults_and_a_subclass_only_its_own(run, tmp_path):
+    pixels = plugin(tmp_path, "input_size = 8", name="Pixels", base="torch.nn.Flatten")
+    where = {"data": tmp_path / "data", "out": tmp_path / "runs", "backbone": pixels}
+    study = kinbench.tune("kinrace", "faircal", 3, **TINY | where)
+    # Eight trials chose the defaults, and two more settings were tried now.
+    assert kinbench.run(tuned=study, **TINY | where)[0].trials == 10
+    mine = plugin(tmp_path, "def stages(self): return ()")
+    assert run(mine, "kinrace", backbone=pixels)[0].trials is None
+
+
 def test_a_later_trial_passes_no_face_through_the_frozen_layers_though_they_are_augmented(
     tune, tmp_path, monkeypatch
 ):

@@ -40,6 +40,13 @@ def load_method(reference: str) -> tuple[str, type[Method]]:
     return name, method
 
 
+def quick_trials_of(method: type[Method]) -> int | None:
+    """A baseline's count says nothing of what the author of a subclass tried."""
+    owner = next(each for each in method.__mro__ if "quick_trials" in vars(each))
+    packages = {each.__module__.partition(".")[0] for each in (owner, method)}
+    return method.quick_trials if len(packages) == 1 else None
+
+
 def about_of(method: type[Method]) -> About:
     first_line = (method.__doc__ or "").strip().partition("\n")[0]
     return method.about.model_copy(update={"summary": method.about.summary or first_line or None})

@@ -14,7 +14,7 @@ from kinbench import plugin_source
 from kinbench.backbones.catalogue import BackboneSource
 from kinbench.engine import checkpoints, distributed
 from kinbench.engine.faces import DeviceFaces
-from kinbench.engine.methods import BackboneUse, build, configure, load_method
+from kinbench.engine.methods import BackboneUse, build, configure, load_method, quick_trials_of
 from kinbench.engine.scoring import Scorer
 from kinbench.errors import KinbenchError, NotApplicable, unknown_name
 from kinbench.files import digest_of
@@ -63,7 +63,7 @@ class Job:
         as_shipped = options.budget == "quick" and session.backbone.pretrained and not settings
         fields = dict(options) | session.inputs
         fields |= {
-            "trials": options.trials or (method.quick_trials if as_shipped else None),
+            "trials": options.trials or (quick_trials_of(method) if as_shipped else None),
             "method": absolute(reference),
             "seed": seed,
             "settings": {key: values[key] for key in settings if key in values},

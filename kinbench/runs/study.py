@@ -82,7 +82,8 @@ class Study(Record):
             if own[name] == getattr(self.spec, name):
                 own |= self.spec.model_dump(include=set(its_own))
         settings = self.spec.settings | self.best.settings | given.get("settings", {})
-        trials = len(self.trials) + given.get("trials", 0)
+        # The first trial has the method's defaults, which may come from a search of their own.
+        trials = (self.spec.trials or 1) + len(self.trials) - 1 + given.get("trials", 0)
         return own | given | {"settings": settings, "trials": trials}
 
     def _own(self, name: str) -> str:
