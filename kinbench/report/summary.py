@@ -16,7 +16,10 @@ from kinbench.stats.retrieval import RANKS
 
 UNITS = "Percentages, with 95% intervals over families."
 THIN = f"† Fewer than {ENOUGH_FAMILIES} effective families: descriptive only."
-UNTRAINED = "‡ Training did not improve on the untrained model, which was selected."
+UNTRAINED = (
+    "‡ Training did not improve on the untrained model in at least one seed or fold, "
+    "and there the untrained model was selected."
+)
 VALIDATION_ONLY = (
     "These are the validation pairs, which also fix the threshold, so the figures are optimistic."
 )
