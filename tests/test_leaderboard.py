@@ -13,7 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import kinbench
-from boards import AWKWARD
+from boards import AWKWARD, made_up_run
 from helpers import TINY, cli, in_process, plugin, write_kinrace
 from kinbench import KinbenchError
 from kinbench.api.leaderboard import FORMATS, tables_in
@@ -262,3 +262,15 @@ def test_a_run_submitted_twice_at_once_gives_one_entry(demo_runs, tmp_path, monk
     monkeypatch.setattr(entry_module, "counts_of", after_a_rival)
     folder = kinbench.submit(demo_runs["cosine"], tmp_path)
     assert list(tmp_path.rglob("entry.json")) == [folder / "entry.json"]
+
+
+def test_a_protocols_fullest_ranking_comes_first(made_up, tmp_path):
+    weak = made_up["weak"][0]
+    for backbones in ("ab", "ba"):
+        board = tmp_path / backbones
+        for name, backbone in zip("xyz", backbones + backbones[1], strict=True):
+            like = weak.model_copy(update={"backbone": backbone}, deep=True)
+            like.provenance.spec["weights_used"] = backbone
+            kinbench.submit(made_up_run(like, board / name, name, 1), board / "board")
+        text = kinbench.leaderboard(board / "board")
+        assert text.index(f"· {backbones[1]} ·") < text.index(f"· {backbones[0]} ·")

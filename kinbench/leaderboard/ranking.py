@@ -18,6 +18,8 @@ from kinbench.stats.roc import sample_std
 from kinbench.stats.seeds import pooled_view
 from kinbench.stats.uncertainty import SIGNIFICANCE, Uncertainty, holm
 
+_FIRST_PROTOCOLS = ("kinrace", "kinrace-cv", "fiw", "fiw-cv")
+
 
 class Row:
     """One method, with each figure averaged over its seeds."""
@@ -119,14 +121,17 @@ def rankings_of(entries: Iterable[Entry]) -> list[Ranking]:
                 for name, value in own.items()
                 if any(other.get(name) != value for other in conditions)
             }
-    return sorted(
-        rankings,
-        key=lambda each: (
-            each.result.synthetic,
-            not each.result.official_lists,
-            each.result.protocol,
-            each.key,
-        ),
+    return sorted(rankings, key=_order)
+
+
+def _order(ranking: Ranking) -> tuple[object, ...]:
+    """The site opens on the first ranking, and a protocol's page on the first of its own."""
+    result = ranking.result
+    place = (*_FIRST_PROTOCOLS, result.protocol).index(result.protocol)
+    return (
+        *(result.synthetic, place, result.protocol, result.scored_outside),
+        *(-(result.protocol_version or 0), -len(ranking.rows), not result.official_lists),
+        ranking.key,
     )
 
 

@@ -25,8 +25,6 @@ from kinbench.report.terms import group_word
 from kinbench.report.verdicts import verdict_of
 from kinbench.runs.command import command_line
 
-# The site opens on the first of these that has entries.
-_FIRST_PROTOCOLS = ("kinrace", "kinrace-cv", "fiw", "fiw-cv")
 _MOST_PLOTTED = 25
 _MANUAL = "manual/index.html"
 
@@ -51,19 +49,9 @@ def write_site(rankings: list[Ranking], out: Path) -> Path:
     return out / "index.html"
 
 
-def _order(ranking: Ranking) -> tuple[object, ...]:
-    """A protocol's first ranking is the one that its page opens on."""
-    result = ranking.result
-    place = (*_FIRST_PROTOCOLS, result.protocol).index(result.protocol)
-    return (
-        *(result.synthetic, place, result.protocol, result.scored_outside),
-        *(-(result.protocol_version or 0), -len(ranking.rows), not result.official_lists),
-    )
-
-
 class _Site:
     def __init__(self, rankings: list[Ranking], has_manual: bool) -> None:
-        self.rankings, self.manual = sorted(rankings, key=_order), has_manual and _MANUAL
+        self.rankings, self.manual = rankings, has_manual and _MANUAL
         self.files: dict[str, bytes] = {}
         # Each ranking's address by its key, and each protocol's by its name.
         self.addresses: dict[str, str] = {}
